@@ -1,0 +1,64 @@
+"""T5 pretraining data for PyTorch.
+
+Names load on first use, so that importing the package loads neither torch nor TensorFlow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from t5torchdata.batching import tokens_to_batches as tokens_to_batches
+    from t5torchdata.bridge.dataset import SeqioDataset as SeqioDataset
+    from t5torchdata.bridge.packed import packed_forward as packed_forward
+    from t5torchdata.dataset import T5PretrainingDataset as T5PretrainingDataset
+    from t5torchdata.errors import DataError as DataError
+    from t5torchdata.integrations.trainer import T5Trainer as T5Trainer
+    from t5torchdata.mixture import Mixture as Mixture
+    from t5torchdata.objectives.iid_denoising import IIDDenoising as IIDDenoising
+    from t5torchdata.objectives.language_modeling import FullLM as FullLM
+    from t5torchdata.objectives.language_modeling import PrefixLM as PrefixLM
+    from t5torchdata.objectives.span_corruption import SpanCorruption as SpanCorruption
+    from t5torchdata.objectives.ul2 import UL2 as UL2
+    from t5torchdata.prepared.writer import prepare as prepare
+    from t5torchdata.stream.ranks import ShardInfo as ShardInfo
+    from t5torchdata.tf.text import jsonl_preprocessor as jsonl_preprocessor
+    from t5torchdata.tf.text import text_preprocessor as text_preprocessor
+    from t5torchdata.vocab.checks import assert_vocabs as assert_vocabs
+    from t5torchdata.vocab.loading import get_output_features as get_output_features
+    from t5torchdata.vocab.loading import get_vocabulary as get_vocabulary
+    from t5torchdata.vocab.training import train_vocabulary as train_vocabulary
+
+__version__ = "0.1.0"
+_MODULES = {
+    "DataError": "errors",
+    "FullLM": "objectives.language_modeling",
+    "IIDDenoising": "objectives.iid_denoising",
+    "Mixture": "mixture",
+    "PrefixLM": "objectives.language_modeling",
+    "SeqioDataset": "bridge.dataset",
+    "ShardInfo": "stream.ranks",
+    "SpanCorruption": "objectives.span_corruption",
+    "T5PretrainingDataset": "dataset",
+    "T5Trainer": "integrations.trainer",
+    "UL2": "objectives.ul2",
+    "assert_vocabs": "vocab.checks",
+    "get_output_features": "vocab.loading",
+    "get_vocabulary": "vocab.loading",
+    "jsonl_preprocessor": "tf.text",
+    "packed_forward": "bridge.packed",
+    "prepare": "prepared.writer",
+    "text_preprocessor": "tf.text",
+    "tokens_to_batches": "batching",
+    "train_vocabulary": "vocab.training",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
