@@ -1,0 +1,1 @@
+"""Text to ids and back: SentencePiece, Hugging Face and byte vocabularies."""

@@ -1,0 +1,103 @@
+"""Vocabularies backed by a `tokenizer.json`."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import orjson
+
+from t5torchdata.vocab.base import Encoded, SpecialIds, Vocabulary, count_each, find_sentinels
+
+# `tokenizers` needs over 100 bytes a character, so long documents go in as several parts.
+_LONGEST_PART = 1 << 20
+_WORD_GAP = re.compile(r"(?<=\w) (?=\w)")
+_BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
+
+
+def piece_ids(description: dict[str, Any]) -> dict[str, int]:
+    """Every piece of a parsed `tokenizer.json`, added tokens included."""
+    vocab = description["model"]["vocab"]
+    ids = vocab if isinstance(vocab, dict) else {piece: i for i, (piece, _) in enumerate(vocab)}
+    return ids | {token["content"]: token["id"] for token in description.get("added_tokens", ())}
+
+
+def special_ids(ids: dict[str, int], config: dict[str, Any], name: str) -> SpecialIds:
+    """Find the special ids by the names that `config`, a tokenizer's settings, gives them."""
+
+    def find(role: str, default: str) -> int | None:
+        token = config.get(f"{role}_token") or default
+        return ids.get(token["content"] if isinstance(token, dict) else str(token))
+
+    eos_id = find("eos", "</s>")
+    if eos_id is None:
+        raise ValueError(f"{name} has no EOS token. Set eos_token on the tokenizer.")
+    sentinels = find_sentinels(ids.items())
+    size = max(ids.values()) + 1
+    return SpecialIds(size, find("pad", "<pad>") or 0, eos_id, find("unk", "<unk>"), sentinels)
+
+
+class HuggingFaceVocabulary(Vocabulary):
+    kind = "tokenizers"
+
+    @cached_property
+    def _decoder(self) -> Any:
+        from tokenizers import Tokenizer
+
+        return Tokenizer.from_buffer(self.model)
+
+    @cached_property
+    def _encoder(self) -> Any:
+        from tokenizers import Tokenizer
+
+        description = orjson.loads(self.model) | {"padding": None, "truncation": None}
+        added = description.get("added_tokens", [])
+        reserved = {self.eos_id, *self.sentinel_ids, *(t["id"] for t in added if t["special"])}
+        for token in added:
+            token["special"] = token["id"] in reserved
+        if isinstance(vocab := description["model"]["vocab"], list):
+            # A Unigram model matches its control pieces like any other, so they get names that no
+            # text has. Byte pieces are looked up by name, and get a hopeless score instead.
+            for token in added:
+                if token["special"] and token["id"] < len(vocab):
+                    token["content"] = _unmatchable(token["id"])
+            for piece_id, entry in enumerate(vocab):
+                if piece_id in reserved:
+                    entry[0] = _unmatchable(piece_id)
+                elif description["model"].get("byte_fallback") and _BYTE_PIECE.fullmatch(entry[0]):
+                    entry[1] = -1e4
+        tokenizer = Tokenizer.from_buffer(orjson.dumps(description))
+        tokenizer.encode_special_tokens = True
+        return tokenizer
+
+    def encode_documents(self, texts: list[str]) -> Encoded:
+        # Not `encode_batch`: its thread pool does not survive a fork.
+        documents = [np.fromiter(self._encode(text), np.int32) for text in texts]
+        return Encoded(np.concatenate([np.empty(0, np.int32), *documents]), count_each(documents))
+
+    def _encode(self, text: str) -> Iterator[int]:
+        splits_words = len(text) > _LONGEST_PART and self._encoder.pre_tokenizer is not None
+        parts = _split_between_words(text) if splits_words else [text]
+        encodings = (self._encoder.encode(part, add_special_tokens=False) for part in parts)
+        return itertools.chain.from_iterable(encoding.ids for encoding in encodings)
+
+    def _decode_text(self, ids: list[int]) -> str:
+        text: str = self._decoder.decode(ids, skip_special_tokens=False)
+        return text
+
+    def _model_pieces(self) -> dict[int, str]:
+        return {i: piece for piece, i in piece_ids(orjson.loads(self.model)).items()}
+
+
+def _unmatchable(piece_id: int) -> str:
+    return f"\U0010ffff\U0010fffe {piece_id} \U0010fffe\U0010ffff"
+
+
+def _split_between_words(text: str) -> Iterator[str]:
+    start = 0
+    while gap := _WORD_GAP.search(text, start + _LONGEST_PART):
+        yield text[start : gap.start()]
+        start = gap.start()
+    yield text[start:]
