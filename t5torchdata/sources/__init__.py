@@ -1,0 +1,1 @@
+"""Paths, formats, and blocks of documents."""

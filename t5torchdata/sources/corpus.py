@@ -1,0 +1,173 @@
+"""A corpus: its sources, and how their records become documents."""
+
+import bisect
+import contextlib
+import itertools
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from t5torchdata.errors import DataError
+from t5torchdata.keys import fingerprint
+from t5torchdata.sources import formats, hugging_face
+from t5torchdata.sources.base import BLOCK_BYTES, Block, Blocks, Reject, Source
+from t5torchdata.sources.files import File
+from t5torchdata.sources.lines import LineFile
+from t5torchdata.sources.listing import list_files
+from t5torchdata.sources.parquet import ParquetFile
+from t5torchdata.sources.records import BadRecords
+from t5torchdata.tf import require_tensorflow, text
+
+logger = logging.getLogger(__name__)
+_BUILT_IN: dict[Any, str] = {text.text_preprocessor: "text", text.jsonl_preprocessor: "json"}
+_FINGERPRINTED_BLOCKS = 32
+_PREPROCESSED_AT_ONCE = 8 << 20
+
+
+class Span(NamedTuple):
+    """A range of one source."""
+
+    source: int
+    low: int
+    high: int
+
+
+class Corpus:
+    def __init__(
+        self,
+        shards: Any,
+        text_field: str = "text",
+        text_preprocessor: Callable[[Any], Any] | None = None,
+        on_error: str = "raise",
+    ) -> None:
+        if text_preprocessor is not None and not callable(text_preprocessor):
+            raise ValueError(f"text_preprocessor must be a function, not {text_preprocessor!r}.")
+        self.on_error = on_error
+        self._field = text_field
+        self._records = next((v for k, v in _BUILT_IN.items() if k is text_preprocessor), None)
+        self.preprocessor = None if self._records else text_preprocessor
+        if self.preprocessor:
+            require_tensorflow("Your text_preprocessor", "The two built-in ones need none of them.")
+        if hugging_face.is_dataset(shards):
+            self.name = "The Hugging Face dataset"
+            self.sources = hugging_face.dataset_sources(shards, text_field)
+        else:
+            patterns = _patterns(shards)
+            self.name = patterns[0] + (", ..." if len(patterns) > 1 else "")
+            self.sources = [self._source(file) for file in list_files(patterns)]
+        self.extent = sum(source.extent for source in self.sources)
+        if empty := [source.name for source in self.sources if not source.extent]:
+            logger.warning("%d of the shards are empty, such as %s.", len(empty), empty[0])
+
+    def _source(self, file: File) -> Source:
+        records, codec = formats.name_format(formats.file_name(file.url))
+        if records == "parquet":
+            return ParquetFile(file, self._field)
+        if self.preprocessor or self._records:
+            return LineFile(file, codec, self._records == "json", self._field, is_guess=False)
+        if records == "csv":
+            raise DataError(
+                f"{file.url} is a CSV or TSV file, and its header and delimiters would be read as "
+                "text. Convert it to JSON Lines, or load it as a Hugging Face dataset."
+            )
+        return LineFile(file, codec, records == "json", self._field, is_guess=True)
+
+    def spans(self, size: int) -> np.ndarray[Any, np.dtype[np.int64]]:
+        """The corpus as rows of `Span`, with seekable sources cut into ranges of up to `size`."""
+        extents = np.array([source.extent for source in self.sources], np.int64)
+        seekable = np.array([source.seekable for source in self.sources])
+        counts = np.where(seekable, -(-extents // size), np.minimum(extents, 1))
+        sources = np.repeat(np.arange(len(counts)), counts)
+        lows = (np.arange(len(sources)) - (np.cumsum(counts) - counts)[sources]) * size
+        highs = np.where(seekable[sources], lows + size, extents[sources])
+        return np.stack([sources, lows, np.minimum(highs, extents[sources])], axis=1)
+
+    def blocks(self, span: Sequence[int], cursor: int = 0, key: int | None = None) -> Blocks:
+        source, low, high = map(int, span)
+        return self.sources[source].blocks(low, high, cursor, key)
+
+    def all_blocks(self) -> Blocks:
+        for source in self.sources:
+            yield from source.blocks(0, source.extent) if source.extent else ()
+
+    def documents(
+        self, blocks: Iterable[Block], reject: Reject, key: int = 0
+    ) -> Iterator[list[str]]:
+        """The documents of `blocks` in order, some at a time, without the empty ones."""
+        if self.preprocessor is None:
+            yield from (list(filter(None, block.documents(reject))) for block in blocks)
+            return
+        group: list[Block] = []
+        size = 0
+        for block in blocks:
+            group.append(block)
+            if (size := size + block.size) >= _PREPROCESSED_AT_ONCE:
+                yield from self._preprocessed(group, reject, key)
+                group, size, key = [], 0, key + 1000
+        yield from self._preprocessed(group, reject, key)
+
+    def _preprocessed(self, blocks: list[Block], reject: Reject, key: int) -> Iterator[list[str]]:
+        assert self.preprocessor
+        lines = [line for block in blocks for line in block.documents(reject)]
+        kept = [index for index, line in enumerate(lines) if line]
+        starts = [0, *itertools.accumulate(len(block.records) for block in blocks)]
+
+        def reject_line(index: int, cause: str) -> None:
+            at = bisect.bisect(starts, kept[index]) - 1
+            reject(lambda: blocks[at].place(kept[index] - starts[at]), cause)
+
+        made = text.preprocess(self.preprocessor, [lines[i] for i in kept], key, reject_line)
+        documents = filter(None, made)
+        yield from iter(lambda: list(itertools.islice(documents, 256)), [])
+
+    def require_text(self, has_tokens: Callable[[str], Any], preprocessed: bool = False) -> None:
+        """Read up to the first document with tokens, so that a wrong format shows at once."""
+        strict = BadRecords(self.on_error)
+        causes: list[str] = []
+
+        def reject(place: Callable[[], str], cause: str) -> None:
+            if self.on_error == "raise":
+                strict(place, cause)
+            if not causes:
+                causes.append(f" The first bad record is {place()}: {cause}")
+
+        with contextlib.closing(self.all_blocks()) as blocks:
+            texts: Iterator[str]
+            if preprocessed:
+                texts = itertools.chain.from_iterable(self.documents(blocks, reject))
+            else:
+                texts = (b.document(i, reject) for b in blocks for i in range(len(b.records)))
+            if not any(has_tokens(text[:10_000]) or len(text) > 10_000 for text in texts if text):
+                after = " after text_preprocessor" if preprocessed and self.preprocessor else ""
+                raise DataError(f"{self.name} has no text{after}.{''.join(causes)}")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Names, sizes and a sample of the content: not the folder, and not modification times."""
+        spans = self.spans(max(BLOCK_BYTES, self.extent // _FINGERPRINTED_BLOCKS))
+        parts: list[Any] = [[source.identity() for source in self.sources], self._records]
+        for span in spans[:: -(-len(spans) // _FINGERPRINTED_BLOCKS)]:
+            with contextlib.closing(self.blocks(span)) as blocks:
+                for block in itertools.islice(blocks, 1):
+                    texts = block.documents(lambda place, cause: None)
+                    parts.append("\n".join(text[:BLOCK_BYTES] for text in texts).encode())
+        return fingerprint(*parts)
+
+
+def _patterns(shards: Any) -> list[str]:
+    given = [shards] if isinstance(shards, str | os.PathLike) else shards
+    if isinstance(given, dict):
+        raise ValueError("shards is a dict. To mix corpora, pass Mixture({...}).")
+    if isinstance(given, set | frozenset):
+        given = sorted(given)
+    patterns = list(given) if isinstance(given, Iterable) else [given]
+    if not patterns:
+        raise ValueError("shards is empty. Pass a file, a folder, a glob, or a list of them.")
+    for pattern in patterns:
+        if not isinstance(pattern, str | os.PathLike):
+            raise ValueError(f"shards must be paths or URLs, not {type(pattern).__name__}.")
+    return [os.fspath(pattern) for pattern in patterns]

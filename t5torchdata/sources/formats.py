@@ -1,0 +1,111 @@
+"""What a file's name says it holds, and first bytes that show it holds something else."""
+
+import bz2
+import io
+import lzma
+import re
+import sys
+from typing import Any, BinaryIO, NamedTuple
+from urllib.parse import urlsplit
+
+import orjson
+
+from t5torchdata.errors import DataError
+
+HEAD_BYTES = 4096
+_RECORDS = {"jsonl": "json", "ndjson": "json", "json": "json", "jsonlines": "json"}
+_RECORDS |= {"txt": "text", "text": "text", "parquet": "parquet", "csv": "csv", "tsv": "csv"}
+_CODECS = {"gz": "gz", "gzip": "gz", "zst": "zst", "zstd": "zst", "xz": "xz", "bz2": "bz2"}
+_SIGNATURES = {
+    rb"\x1f\x8b": "gzip-compressed. End its name in .gz",
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": "zstd-compressed. End its name in .zst",
+    rb"\xfd7zXZ\x00": "xz-compressed. End its name in .xz",
+    rb"BZh\d1AY&SY": "bzip2-compressed. End its name in .bz2",
+    rb"PAR1\x15": "a Parquet file. End its name in .parquet",
+    rb"PK\x03\x04|.{257}ustar[\x00 ][0 ][0\x00]": "a zip or tar archive. Unpack it",
+    rb"ARROW1\x00|\xff\xff\xff\xff": "an Arrow file. Pass datasets.load_from_disk(...) as shards",
+    rb"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
+    rb"\xff\xfe|\xfe\xff|\x00\x00\xfe\xff|([^\x00]\x00){4}|(\x00[^\x00]){4}|([^\x00]\x00{3}){3}": (
+        "UTF-16 or UTF-32, not UTF-8. Convert it, for example with iconv"
+    ),
+}
+
+
+class Format(NamedTuple):
+    records: str | None  # None for an unknown extension.
+    codec: str | None
+
+
+def file_name(url: str) -> str:
+    path = urlsplit(url).path if url.startswith(("http://", "https://")) else url
+    return re.split(r"[/\\]", path)[-1]
+
+
+def name_format(name: str) -> Format:
+    """Extensions may be followed by a shard number, as in `train.jsonl-00001-of-00064`."""
+    words = (re.sub(r"[-_]?\d+-of-\d+$|[-_]\d+$", "", word) for word in name.lower().split(".")[1:])
+    extensions = [word for word in words if word and not word.isdigit()]
+    codec = _CODECS[extensions.pop()] if extensions and extensions[-1] in _CODECS else None
+    return Format(_RECORDS.get(extensions[-1]) if extensions else "text", codec)
+
+
+class _SmallReads(io.RawIOBase):
+    """Keeps a decompressor from reading far ahead, so that the file's position shows progress."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read(min(len(buffer), 32 << 10))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def decompress(file: BinaryIO, codec: str) -> Any:
+    """Each of these reads several members or frames, and raises at a truncated one."""
+    stream: Any = _SmallReads(file)
+    if codec == "gz":
+        from isal import igzip
+
+        return igzip.open(stream)
+    if codec == "zst":
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+
+        # Corpora are often compressed with `zstd --long=31`.
+        return zstd.open(stream, options={zstd.DecompressionParameter.window_log_max: 31})
+    return lzma.open(stream) if codec == "xz" else bz2.open(stream)
+
+
+def check_signature(url: str, head: bytes) -> None:
+    for signature, problem in _SIGNATURES.items():
+        if re.match(signature, head, re.DOTALL):
+            raise DataError(f"{url}, line 1: the file is {problem}.")
+
+
+def check_json_lines(url: str, head: bytes) -> None:
+    start = _first_characters(head)
+    if re.match(rb'\[\s*[{"]|\{[ \t]*[\r\n]', start):
+        kind = "array" if start.startswith(b"[") else "object that is pretty-printed"
+        raise DataError(
+            f"{url}, line 1: the file is a JSON {kind}, not JSON Lines. Write one object on each "
+            f"line, for example with `jq -c '{'.[]' if kind == 'array' else '.'}'`."
+        )
+
+
+def check_plain_text(url: str, head: bytes, field: str) -> None:
+    start = _first_characters(head).partition(b"\n")[0]
+    if re.match(rb'\{\s*"', start) and re.search(re.escape(orjson.dumps(field)) + rb"\s*:", start):
+        raise DataError(
+            f"{url}, line 1: the file is named as plain text, but looks like JSON Lines. Name it "
+            ".jsonl, or say which it is: text_preprocessor=jsonl_preprocessor or text_preprocessor."
+        )
+
+
+def _first_characters(head: bytes) -> bytes:
+    return head.removeprefix(b"\xef\xbb\xbf").lstrip()

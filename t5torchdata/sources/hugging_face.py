@@ -1,0 +1,89 @@
+"""Hugging Face datasets, in memory or streaming."""
+
+import re
+import sys
+from functools import partial
+from typing import Any
+
+from t5torchdata.errors import DataError
+from t5torchdata.sources.base import BLOCK_BYTES, Block, Blocks, Source, text_size
+from t5torchdata.sources.records import missing_field
+
+_ROWS_PER_FETCH = 256
+_ASSUMED_SHARD_BYTES = 256 << 20
+# After these, the shards of a stream no longer add up to the stream.
+_ORDER_DEPENDENT = re.compile("Skip|Take|Step|Repeat|Cycling|Horizontally")
+
+
+def is_dataset(shards: Any) -> bool:
+    datasets = sys.modules.get("datasets")
+    kinds = ("Dataset", "IterableDataset", "DatasetDict", "IterableDatasetDict")
+    return isinstance(shards, tuple(getattr(datasets, k) for k in kinds if hasattr(datasets, k)))
+
+
+def dataset_sources(dataset: Any, field: str) -> list[Source]:
+    if isinstance(dataset, dict):
+        raise ValueError(f"shards has the splits {', '.join(dataset)}. Pass one of them.")
+    if dataset.column_names is not None and field not in dataset.column_names:
+        raise DataError(f"The Hugging Face dataset: {missing_field(field, dataset.column_names)}")
+    if hasattr(dataset, "__len__"):
+        return [_Table(dataset, field)]
+    count = dataset.num_shards if _can_shard(dataset._ex_iterable) else 1
+    return [_StreamShard(dataset, field, index, count) for index in range(count)]
+
+
+def _can_shard(step: Any) -> bool:
+    inner = getattr(step, "ex_iterables", None) or filter(
+        None, [getattr(step, "ex_iterable", None)]
+    )
+    return not _ORDER_DEPENDENT.search(type(step).__name__) and all(map(_can_shard, inner))
+
+
+def _place(name: str, first: int, index: int) -> str:
+    return f"{name}, row {first + index + 1}"
+
+
+class _Table(Source):
+    seekable = True
+
+    def __init__(self, dataset: Any, field: str) -> None:
+        if dataset.format["type"] != "custom":
+            dataset = dataset.select_columns([field]).with_format(None)
+        self.name = "The Hugging Face dataset"
+        self._dataset, self._field = dataset, field
+        self._row_bytes = max(1, dataset.data.nbytes // max(1, dataset.data.num_rows))
+        self.extent = len(dataset) * self._row_bytes
+
+    def version(self) -> Any:
+        return self._dataset._fingerprint
+
+    def blocks(self, low: int, high: int, cursor: int = 0, key: int | None = None) -> Blocks:
+        step, last = max(1, BLOCK_BYTES // self._row_bytes), high // self._row_bytes
+        for start in range(max(cursor, low // self._row_bytes), last, step):
+            stop = min(start + step, last)
+            values = self._dataset[start:stop][self._field]
+            place = partial(_place, self.name, start)
+            yield Block(self, values, text_size(values), stop, stop / len(self._dataset), place)
+
+
+class _StreamShard(Source):
+    seekable = False
+    extent = _ASSUMED_SHARD_BYTES
+
+    def __init__(self, dataset: Any, field: str, index: int, count: int) -> None:
+        self.name = f"Shard {index} of the streaming dataset"
+        self._dataset, self._field, self._index, self._count = dataset, field, index, count
+
+    def blocks(self, low: int, high: int, cursor: int = 0, key: int | None = None) -> Blocks:
+        shard = self._dataset.shard(self._count, self._index) if self._count > 1 else self._dataset
+        stop = 0
+        # Unlike `__iter__`, `iter` does not split the shard again between DataLoader workers.
+        for batch in shard.with_format(None).iter(_ROWS_PER_FETCH):
+            if self._field not in batch:
+                raise DataError(f"{self.name}: {missing_field(self._field, batch)}")
+            values = batch[self._field]
+            start, stop = stop, stop + len(values)
+            if stop > cursor:
+                kept = self.stripe(len(values), low, high, start)
+                place = partial(_place, self.name, start + kept.start)
+                yield Block(self, values[kept], text_size(values[kept]), stop, 0.0, place)

@@ -1,0 +1,148 @@
+"""Files with one record on each line: plain text and JSON Lines, compressed or not."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, BinaryIO
+
+import orjson
+
+from t5torchdata.errors import DataError
+from t5torchdata.sources import formats, records
+from t5torchdata.sources.base import BLOCK_BYTES, Block, Blocks, Source
+from t5torchdata.sources.files import File
+
+_TYPICAL_COMPRESSION = 3
+_SCAN_BYTES = 1 << 20
+# Stands in for a line that is over the limit. It is not UTF-8, so no fast path accepts it.
+_TOO_LONG = b"\xff too long"
+
+
+class LineFile(Source):
+    """A line belongs to the range in which it starts.
+
+    A compressed file cannot be entered in the middle. Each of its ranges decompresses all of it
+    and keeps a stripe of every block.
+    """
+
+    def __init__(
+        self, file: File, codec: str | None, is_json: bool, field: str, is_guess: bool
+    ) -> None:
+        self.name = file.url
+        self.extent = file.size * (_TYPICAL_COMPRESSION if codec else 1)
+        self.seekable = codec is None
+        self._file, self._codec = file, codec
+        self._is_json, self._field, self._is_guess = is_json, field, is_guess
+        self._head_checked = False
+        self._counted = (0, 0)  # An offset, and the number of lines before it.
+
+    def version(self) -> Any:
+        return self._file.stamp
+
+    def parse(self, record: bytes) -> str:
+        if record is _TOO_LONG:
+            raise DataError(records.TOO_LONG)
+        if self._is_json:
+            return records.parse_json(record, self._field)
+        return records.parse_text(record) if record.strip() else ""
+
+    def parse_all(self, lines: list[bytes]) -> list[str]:
+        if not self._is_json:
+            bom = records.BOM
+            return ["" if line.isspace() else line.decode().removeprefix(bom) for line in lines]
+        loads, field = orjson.loads, self._field
+        texts = [loads(line)[field] for line in lines]
+        if set(map(type, texts)) - {str}:
+            return [records.as_document(text) for text in texts]
+        return texts
+
+    def blocks(self, low: int, high: int, cursor: int = 0, key: int | None = None) -> Blocks:
+        self._check_head()
+        position, stop = (max(low, cursor), high) if self.seekable else (cursor, 1 << 62)
+        with self._open(stop - position + (16 << 10)) as (raw, stream):
+            self._skip(stream, max(0, position - 1))
+            starts_line = position == 0 or stream.read(1) == b"\n"
+            while position < stop:
+                size = min(BLOCK_BYTES, stop - position)
+                data = stream.read(size) if starts_line else stream.readline(size)
+                if not data:
+                    break
+                if not starts_line:
+                    position, starts_line = position + len(data), data.endswith(b"\n")
+                    continue
+                lines, size, starts_line = _whole_lines(data, stream)
+                self._file.check_unchanged()
+                kept = slice(0, len(lines))
+                if not self.seekable and high - low < self.extent:
+                    kept = self.stripe(len(lines), low, high, position)
+                place = partial(self._place, position, kept.start)
+                position += size
+                size = size * (kept.stop - kept.start) // len(lines)
+                yield Block(self, lines[kept], size, position, raw.tell() / self._file.size, place)
+            self._file.check_unchanged()
+
+    @contextlib.contextmanager
+    def _open(self, expected_bytes: int) -> Iterator[tuple[BinaryIO, BinaryIO]]:
+        with self._file.open(expected_bytes) as raw:
+            if self._codec is None:
+                yield raw, raw
+                return
+            try:
+                with formats.decompress(raw, self._codec) as stream:
+                    yield raw, stream
+            except Exception as error:  # Each codec has errors of its own.
+                if isinstance(error, DataError | ImportError) or self.name in str(error):
+                    raise
+                self._file.check_unchanged()
+                where = f"byte {raw.tell()}"
+                raw.seek(0)
+                if (head := raw.read(formats.HEAD_BYTES)).startswith(b"version https://"):
+                    formats.check_signature(self.name, head)
+                raise DataError(
+                    f"{self.name} is truncated or corrupt before {where}, or is not a "
+                    f".{self._codec} file ({error}). Download or write it again."
+                ) from error
+
+    def _skip(self, stream: BinaryIO, count: int) -> None:
+        if self.seekable:
+            stream.seek(count)
+            return
+        while count and (skipped := len(stream.read(min(count, _SCAN_BYTES)))):
+            count -= skipped
+
+    def _check_head(self) -> None:
+        """Before any range is read, since the middle of a wrong file can pass for text."""
+        if self._head_checked:
+            return
+        with self._open(4 * formats.HEAD_BYTES) as (_, stream):
+            head = stream.read(formats.HEAD_BYTES)
+        formats.check_signature(self.name, head)
+        if self._is_json:
+            formats.check_json_lines(self.name, head)
+        elif self._is_guess:
+            formats.check_plain_text(self.name, head, self._field)
+        self._head_checked = True
+
+    def _place(self, offset: int, first: int, index: int) -> str:
+        """Lines are counted only when one has to be named."""
+        position, lines = self._counted if self._counted[0] <= offset else (0, 0)
+        if position < offset:
+            with self._open(offset - position) as (_, stream):
+                self._skip(stream, position)
+                while data := stream.read(min(_SCAN_BYTES, offset - position)):
+                    position, lines = position + len(data), lines + data.count(b"\n")
+            self._counted = (position, lines)
+        return f"{self.name}, line {lines + first + index + 1}"
+
+
+def _whole_lines(data: bytes, stream: BinaryIO) -> tuple[list[bytes], int, bool]:
+    """Read on to the end of the last line: the lines, their bytes, and whether it was reached."""
+    if not data.endswith(b"\n"):
+        last_start = data.rfind(b"\n") + 1
+        room = records.MAX_DOCUMENT_BYTES + 2 - (len(data) - last_start)  # CRLF does not count.
+        rest = stream.readline(room)
+        if len(rest) == room and not rest.endswith(b"\n"):
+            return [*data[:last_start].splitlines(), _TOO_LONG], len(data) + room, False
+        data += rest
+    # `bytes.splitlines` knows LF, CRLF and CR, and leaves form feeds and U+2028 alone.
+    return data.splitlines(), len(data), True

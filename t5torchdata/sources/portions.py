@@ -1,0 +1,58 @@
+"""Cuts a corpus into portions that other processes can read on their own."""
+
+import copy
+import itertools
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+from t5torchdata.sources.base import BLOCK_BYTES, Reject
+from t5torchdata.sources.corpus import Corpus, Span
+from t5torchdata.vocab.base import Encoded, Vocabulary
+
+
+class Portion(NamedTuple):
+    corpus: Corpus  # With only the sources that the spans need, so that it is cheap to send.
+    spans: list[Span]
+
+    @property
+    def extent(self) -> int:
+        return sum(span.high - span.low for span in self.spans)
+
+    def encoded(
+        self, vocabulary: Vocabulary, reject: Reject, threads: int = 1
+    ) -> Iterator[Encoded]:
+        """Its documents in order, some at a time."""
+        blocks = itertools.chain.from_iterable(map(self.corpus.blocks, self.spans))
+        texts = self.corpus.documents(blocks, reject)
+        if threads == 1:
+            yield from map(vocabulary.encode_documents, texts)
+            return
+        with ThreadPoolExecutor(threads) as pool:
+            running: deque[Future[Encoded]] = deque()
+            for some in texts:
+                running.append(pool.submit(vocabulary.encode_documents, some))
+                if len(running) > 2 * threads:
+                    yield running.popleft().result()
+            yield from (future.result() for future in running)
+
+
+def portion(corpus: Corpus, spans: list[Span]) -> Portion:
+    narrowed = copy.copy(corpus)
+    narrowed.sources = [corpus.sources[span.source] for span in spans]
+    return Portion(narrowed, [span._replace(source=index) for index, span in enumerate(spans)])
+
+
+def portions(corpus: Corpus, count: int, most_bytes: int) -> list[Portion]:
+    """About `count` of them, in order. Small files are joined, and seekable ones are cut."""
+    size = min(max(8 * BLOCK_BYTES, corpus.extent // count), most_bytes)
+    groups: list[list[Span]] = []
+    filled = size
+    for span in itertools.starmap(Span, corpus.spans(size).tolist()):
+        if filled + span.high - span.low > size:
+            groups.append([])
+            filled = 0
+        groups[-1].append(span)
+        filled += span.high - span.low
+    return [portion(corpus, spans) for spans in groups]
