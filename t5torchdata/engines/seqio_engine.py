@@ -1,0 +1,36 @@
+"""The objectives as t5 runs them, in a real `seqio.Task`."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from t5torchdata.objectives.recipe import Recipe
+from t5torchdata.rows import Rows
+from t5torchdata.tf import require_tensorflow
+from t5torchdata.vocab.base import Vocabulary
+
+if TYPE_CHECKING:
+    from t5torchdata.engines.seqio_task import RecipeTask
+
+
+class SeqioEngine:
+    """Loads TensorFlow on first use, so that a parent of DataLoader workers never has to."""
+
+    page_bytes = 24 << 20  # Building the pipeline takes about half a second each time.
+    needs_tensorflow = True
+
+    def __init__(self, recipe: Recipe, vocabulary: Vocabulary) -> None:
+        require_tensorflow("The seqio engine", 'Pass engine="native", which needs none of them.')
+        self._recipe = recipe
+        self._vocabulary = vocabulary
+
+    @cached_property
+    def task(self) -> "RecipeTask":
+        from t5torchdata.engines.seqio_task import RecipeTask
+
+        return RecipeTask(self._recipe, self._vocabulary)
+
+    def __call__(self, windows: Rows, key: int) -> Rows:
+        return self.task.run(windows, key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SeqioEngine, (self._recipe, self._vocabulary)

@@ -1,0 +1,1 @@
+"""What each objective means, and the lengths that it needs."""

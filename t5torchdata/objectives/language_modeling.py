@@ -1,0 +1,60 @@
+"""The objectives that predict text from left to right."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from t5torchdata.objectives.recipe import (
+    Denoiser,
+    Denoising,
+    Lengths,
+    Needs,
+    Noise,
+    Objective,
+    Recipe,
+    check_density,
+)
+from t5torchdata.vocab.base import Vocabulary
+
+
+@dataclass(frozen=True)
+class PrefixLM(Denoising):
+    """Split a window at a random point, and predict what follows.
+
+        window   a b c d e
+        inputs   a b c </s>
+        targets  d e </s>
+
+    `noise_density` is the targets' share of the window, on average.
+    """
+
+    noise_density: float = 0.5
+
+    def __post_init__(self) -> None:
+        check_density(self.noise_density, most=0.5)
+
+    @property
+    def noise(self) -> Noise:
+        return Noise.PREFIX
+
+    def counts(self, windows: Lengths) -> tuple[Lengths, Lengths]:
+        """The shortest and the longest prefix."""
+        longest = windows - 1
+        shortest = np.rint(np.float32(1 - 2 * self.noise_density) * longest.astype(np.float32))
+        return np.minimum(longest, np.maximum(1, shortest.astype(np.int64))), longest
+
+    def needs(self, windows: Lengths) -> Needs:
+        shortest, longest = self.counts(windows)
+        return Needs(longest + 1, windows - shortest + 1, np.zeros_like(windows))
+
+
+@dataclass(frozen=True)
+class FullLM(Objective):
+    """Predict everything: no inputs, and EOS after each document.
+
+    Examples are `targets_len` long, or `inputs_len` when that is None.
+    """
+
+    def recipe(self, inputs_len: int, targets_len: int | None, vocabulary: Vocabulary) -> Recipe:
+        length = targets_len or inputs_len
+        return Recipe({"targets": length}, (Denoiser(None, length),), eos_between_documents=True)
