@@ -1,0 +1,1 @@
+"""Writing and reading stores of token ids."""

@@ -1,0 +1,182 @@
+"""`prepare`: tokenises a corpus once."""
+
+import hashlib
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from t5torchdata.errors import DataError
+from t5torchdata.mixture import Mixture
+from t5torchdata.objectives.naming import describe
+from t5torchdata.parallel import on_cores, on_ray, process_count
+from t5torchdata.prepared import format as layout
+from t5torchdata.sources.corpus import Corpus
+from t5torchdata.sources.portions import Portion, portions
+from t5torchdata.sources.records import BadRecords
+from t5torchdata.vocab.base import Vocabulary
+from t5torchdata.vocab.loading import DEFAULT_VOCAB_PATH, get_vocabulary
+
+_COPY_BYTES = 1 << 20
+_PARTS_WANTED = 256
+_MOST_TEXT_PER_PART = 1 << 30
+# SentencePiece runs in threads too. Below this much text, that beats starting processes.
+_PROCESSES_PAY_FROM = 1 << 30
+
+
+@dataclass(frozen=True)
+class Summary:
+    folder: Path
+    tokens: int
+    documents: int
+    skipped: int
+    parts: int
+    parts_written: int
+    seconds: float
+
+    def __str__(self) -> str:
+        skipped = f" {self.skipped:,} bad records were skipped." * (self.skipped > 0)
+        return (
+            f"{self.folder} holds {self.tokens:,} tokens from {self.documents:,} documents. Wrote "
+            f"{self.parts_written:,} of its {self.parts:,} parts in {self.seconds:.1f} s.{skipped}"
+        )
+
+
+def prepare(
+    shards: Any,
+    out_dir: str | os.PathLike[str],
+    vocab_path: Any = DEFAULT_VOCAB_PATH,
+    *,
+    text_field: str = "text",
+    text_preprocessor: Callable[[Any], Any] | None = None,
+    on_error: str = "raise",
+    processes: int | None = None,
+    ray_address: str | None = None,
+    progress: bool = True,
+) -> Summary:
+    """Tokenise `shards` into a store that `T5PretrainingDataset(out_dir, batch_size)` opens.
+
+    It uses all cores, or `processes` of them, or the Ray cluster at `ray_address`. After a fault,
+    calling it again does only the missing parts.
+    """
+    started, cores = time.perf_counter(), process_count(processes)
+    if isinstance(shards, Mixture):
+        raise ValueError("Prepare each corpus of a Mixture on its own, and mix the folders.")
+    if "://" in os.fspath(out_dir):
+        raise ValueError(f"{out_dir} is a URL. A store is memory-mapped, so it needs a folder.")
+    folder = Path(out_dir).expanduser().absolute()
+    corpus = Corpus(shards, text_field, text_preprocessor, on_error)
+    vocabulary = get_vocabulary(vocab_path)
+    corpus.require_text(vocabulary.encode)
+    work = portions(corpus, _PARTS_WANTED, _MOST_TEXT_PER_PART)
+    job = {
+        "vocabulary": vocabulary.fingerprint,
+        "text_field": text_field,
+        "text_preprocessor": describe(text_preprocessor),
+        "sources": [[*source.identity(), source.version()] for source in corpus.sources],
+        "content of the sources": corpus.fingerprint,
+        "number of parts": len(work),
+    }
+    _claim(folder, job)
+    missing = [index for index in range(len(work)) if not _is_written(folder, index)]
+    if missing:
+        (folder / layout.MANIFEST).unlink(missing_ok=True)
+    with layout.atomically(folder / layout.VOCABULARY) as file:
+        file.write(vocabulary.model)
+
+    to_do = sum(work[index].extent for index in missing)
+    threads_suffice = to_do < _PROCESSES_PAY_FROM and vocabulary.kind == "sentencepiece"
+    processes = 1 if processes is None and threads_suffice else min(cores, max(1, len(missing)))
+    threads = 1 if ray_address else cores // processes
+    jobs = [
+        (work[index], vocabulary, layout.part_path(folder, index), threads) for index in missing
+    ]
+    done = (
+        on_ray(write_part, jobs, ray_address)
+        if ray_address
+        else on_cores(write_part, jobs, processes)
+    )
+    with tqdm(
+        desc="Tokenising", total=to_do, unit="B", unit_scale=True, disable=not progress
+    ) as bar:
+        for extent in done:
+            bar.update(extent)
+
+    parts = [layout.read_part(layout.part_path(folder, index)) for index in range(len(work))]
+    tokens, documents, skipped = (sum(counts) for counts in list(zip(*parts, strict=True))[1:4])
+    if not tokens:
+        raise DataError(f"{corpus.name} has no text after text_preprocessor.")
+    for leftover in folder.glob(f"{layout.TEMPORARY_PREFIX}*"):
+        leftover.unlink(missing_ok=True)
+    described = {"vocabulary": layout.describe_vocabulary(vocabulary)}
+    layout.write_json(folder / layout.MANIFEST, described | {"parts": [p._asdict() for p in parts]})
+    seconds = time.perf_counter() - started
+    summary = Summary(folder, tokens, documents, skipped, len(parts), len(missing), seconds)
+    if progress:
+        print(summary)
+    return summary
+
+
+def _claim(folder: Path, job: dict[str, Any]) -> None:
+    """Write the job to a new folder, or check that it is the job which the folder was made for."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / layout.JOB).exists():
+        if any(not path.name.startswith(layout.TEMPORARY_PREFIX) for path in folder.iterdir()):
+            raise FileExistsError(
+                f"{folder} has files that prepare did not write. Choose a new or empty folder."
+            )
+        layout.write_json(folder / layout.JOB, job)
+    earlier = layout.read_json(folder / layout.JOB)
+    if changed := [name for name in job if earlier.get(name) != job[name]]:
+        different = [now[0] for now in job["sources"] if now not in earlier["sources"]][:1]
+        raise ValueError(
+            f"{folder} was prepared from something else. Changed since: {', '.join(changed)}"
+            f"{''.join(f' (see {name})' for name in different)}. Choose another folder, or delete "
+            "this one."
+        )
+    if not (folder / layout.MANIFEST).exists():  # After a full disk, this frees room to go on.
+        for leftover in folder.glob(f"{layout.TEMPORARY_PREFIX}*"):
+            leftover.unlink(missing_ok=True)
+
+
+def _is_written(folder: Path, index: int) -> bool:
+    try:
+        layout.read_part(layout.part_path(folder, index))
+    except (FileNotFoundError, DataError):
+        return False
+    return True
+
+
+def write_part(portion: Portion, vocabulary: Vocabulary, path: str, threads: int) -> int:
+    """Returns the extent that was read."""
+    id_type = np.dtype("<u2" if vocabulary.vocab_size <= 1 << 16 else "<u4")
+    digest, reject = hashlib.sha256(), BadRecords(portion.corpus.on_error)
+    tokens = documents = 0
+    with (
+        layout.atomically(Path(path)) as file,
+        tempfile.SpooledTemporaryFile(32 << 20, dir=os.path.dirname(path)) as ends,
+    ):
+        file.seek(layout.HEADER_BYTES)
+        for ids, lengths in portion.encoded(vocabulary, reject, threads):
+            data = ids.astype(id_type).data
+            file.write(data)
+            digest.update(data)
+            ends.write((tokens + np.cumsum(lengths[lengths > 0])).astype("<i8").data)
+            tokens, documents = tokens + len(ids), documents + int(np.count_nonzero(lengths))
+        ends.seek(0)
+        chunk = bytes(-file.tell() % 8) + ends.read(_COPY_BYTES)
+        while chunk:
+            file.write(chunk)
+            digest.update(chunk)
+            chunk = ends.read(_COPY_BYTES)
+        part = layout.Part(id_type.itemsize, tokens, documents, reject.count, digest.hexdigest())
+        file.seek(0)
+        file.write(part.header())
+    reject.report()
+    return portion.extent
