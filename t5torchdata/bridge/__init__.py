@@ -1,0 +1,1 @@
+"""Any seqio Task or Mixture, in PyTorch."""
