@@ -1,0 +1,3 @@
+from t5torchdata.cli.app import main
+
+main()

@@ -1,0 +1,207 @@
+"""The commands and their options. Each imports its work late, so that --help answers at once."""
+
+import json
+import logging
+import sys
+from typing import Annotated, Any
+
+import typer
+
+app = typer.Typer(
+    help="Look at, check and prepare text for T5 pretraining.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+Shards = Annotated[list[str], typer.Argument(help="Files, folders, globs or URLs.")]
+_VOCAB_HELP = 'A SentencePiece file, tokenizer folder, hub id or "byt5".'
+Vocab = Annotated[str, typer.Option(help=_VOCAB_HELP)]
+VocabUnlessPrepared = Annotated[
+    str | None, typer.Option(help=f"{_VOCAB_HELP} A prepared folder has its own.")
+]
+TextField = Annotated[str, typer.Option(help="The JSON field or Parquet column with the text.")]
+OnError = Annotated[str, typer.Option(help='"raise", or "skip" to leave out bad records.')]
+Task = Annotated[
+    str, typer.Option(help="span_corruption, prefix_lm, iid_denoising, full_lm or ul2.")
+]
+InputsLen = Annotated[int, typer.Option(min=2, help="The length of the inputs.")]
+Processes = Annotated[int | None, typer.Option(min=1, help="Defaults to all cores.")]
+Seed = Annotated[int, typer.Option(min=0, help="Chooses the random sample.")]
+
+
+def _vocab_for(shards: list[str], vocab: str | None) -> dict[str, Any]:
+    from t5torchdata.prepared.format import store_folder
+
+    if vocab is None and store_folder(shards) is None:
+        raise ValueError("Raw text needs --vocab, such as --vocab google-t5/t5-small.")
+    return {"vocab_path": vocab} if vocab else {}
+
+
+@app.command()
+def preview(
+    shards: Shards,
+    vocab: VocabUnlessPrepared = None,
+    task: Task = "span_corruption",
+    inputs_len: InputsLen = 128,
+    examples: Annotated[int, typer.Option("--examples", "-n", min=1, help="How many.")] = 3,
+    engine: Annotated[str, typer.Option(help='"native" or "seqio".')] = "native",
+    seed: Seed = 0,
+    text_field: TextField = "text",
+    on_error: OnError = "raise",
+) -> None:
+    """Print a few examples, with sentinels and spans in colour."""
+    from t5torchdata.cli.preview import show_examples
+    from t5torchdata.dataset import T5PretrainingDataset
+    from t5torchdata.stream.ranks import ShardInfo
+
+    dataset = T5PretrainingDataset(
+        shards,
+        None,
+        task,
+        inputs_len=inputs_len,
+        shard_info=ShardInfo(0, 1),
+        seed=seed,
+        engine=engine,
+        text_field=text_field,
+        on_error=on_error,
+        **_vocab_for(shards, vocab),
+    )
+    show_examples(dataset, examples)
+
+
+@app.command()
+def inspect(
+    shards: Shards,
+    vocab: VocabUnlessPrepared = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Read everything, not a sample.")
+    ] = False,
+    batch_size: Annotated[int, typer.Option(min=1, help="Over all ranks together.")] = 128,
+    task: Task = "span_corruption",
+    inputs_len: InputsLen = 512,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    text_field: TextField = "text",
+    processes: Processes = None,
+) -> None:
+    """Count a corpus and list its bad records, or verify a prepared one. Exits 1 if any are bad."""
+    from t5torchdata import inspection
+    from t5torchdata.cli import report
+    from t5torchdata.parallel import process_count
+    from t5torchdata.prepared.format import store_folder
+    from t5torchdata.prepared.store import Store
+    from t5torchdata.sources.corpus import Corpus
+    from t5torchdata.vocab.loading import get_vocabulary
+
+    given, cores = _vocab_for(shards, vocab), process_count(processes)
+    if folder := store_folder(shards):
+        store = Store(folder)
+        vocabulary = store.vocabulary
+        store.require_vocabulary(get_vocabulary(**given) if given else vocabulary)
+        summary = report.summarise(inspection.inspect_store(store, cores), len(store.parts), 1.0)
+    else:
+        corpus, vocabulary = Corpus(shards, text_field), get_vocabulary(**given)
+        tally = inspection.inspect_corpus(corpus, vocabulary, everything, cores)
+        if not tally.tokens and not tally.faults:
+            corpus.require_text(vocabulary.encode)
+        summary = report.summarise(tally, len(corpus.sources), tally.covered / corpus.extent)
+    summary |= report.steps_per_epoch(summary, vocabulary, task, inputs_len, batch_size)
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        report.show_report(summary, vocabulary)
+    raise typer.Exit(1 if summary["bad_records"] else 0)
+
+
+@app.command()
+def prepare(
+    shards: Shards,
+    out_dir: Annotated[str, typer.Argument(help="A new folder, or one to finish.")],
+    vocab: Vocab,
+    text_field: TextField = "text",
+    on_error: OnError = "raise",
+    processes: Processes = None,
+    ray_address: Annotated[str | None, typer.Option(help="Run on this Ray cluster.")] = None,
+) -> None:
+    """Tokenise a corpus once. Run it again after a fault, and it does only the missing parts."""
+    from t5torchdata.prepared import writer
+
+    options: dict[str, Any] = {"processes": processes, "ray_address": ray_address}
+    writer.prepare(shards, out_dir, vocab, text_field=text_field, on_error=on_error, **options)
+
+
+@app.command()
+def check_vocab(
+    tokenizer: Annotated[str, typer.Argument(help="A Hugging Face tokenizer's folder or hub id.")],
+    vocab: Vocab,
+    model: Annotated[str | None, typer.Option(help="A model's folder or hub id.")] = None,
+) -> None:
+    """List every difference between a vocabulary and a tokenizer or model. Exits 1 if any."""
+    from transformers import AutoConfig, AutoTokenizer
+
+    from t5torchdata.cli.terminal import safe, show
+    from t5torchdata.vocab.checks import VocabularyMismatch, assert_vocabs
+
+    config = model and AutoConfig.from_pretrained(model)
+    try:
+        assert_vocabs(AutoTokenizer.from_pretrained(tokenizer), vocab, config)
+    except VocabularyMismatch as mismatch:
+        show(safe(mismatch, "red", multiline=True))
+        raise typer.Exit(1) from None
+    show(safe(f"{vocab} matches the tokenizer{' and the model' * bool(model)}.", "green"))
+
+
+@app.command()
+def train_vocab(
+    shards: Shards,
+    out_dir: Annotated[str, typer.Argument(help="Where to write the tokenizer.")],
+    vocab_size: Annotated[int, typer.Option(help="Pieces, not counting sentinels.")] = 32_000,
+    extra_ids: Annotated[int, typer.Option(help="Sentinels to add on top.")] = 100,
+    byte_fallback: Annotated[bool, typer.Option(help="Spell unknown text as bytes.")] = False,
+    temperature: Annotated[
+        float | None, typer.Option(help="Mix the SHARDS as separate corpora; mT5 used 3.33.")
+    ] = None,
+    sample_bytes: Annotated[int, typer.Option(help="How much text to train on.")] = 50_000_000,
+    seed: Seed = 0,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a tokenizer.")] = False,
+    text_field: TextField = "text",
+    on_error: OnError = "raise",
+) -> None:
+    """Train a SentencePiece vocabulary with T5's ids, which Hugging Face loads too."""
+    from t5torchdata.cli.terminal import safe, show
+    from t5torchdata.mixture import Mixture
+    from t5torchdata.vocab.training import train_vocabulary
+
+    by_name = {shard: shard for shard in shards}
+    trained = train_vocabulary(
+        shards if temperature is None else Mixture(by_name, temperature=temperature),
+        out_dir,
+        vocab_size,
+        extra_ids=extra_ids,
+        byte_fallback=byte_fallback,
+        sample_bytes=sample_bytes,
+        seed=seed,
+        overwrite=overwrite,
+        text_field=text_field,
+        on_error=on_error,
+    )
+    show(safe(trained, multiline=True))
+
+
+@app.callback()
+def _set_up_output() -> None:
+    from t5torchdata.cli.terminal import LogHandler
+
+    logging.getLogger("t5torchdata").handlers = [LogHandler()]
+    if hasattr(sys.stdout, "reconfigure"):  # Under a C locale, text may not fit the terminal.
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def main() -> None:
+    try:
+        app(prog_name="t5torchdata")
+    except (ValueError, OSError) as error:
+        from t5torchdata.cli.terminal import safe, show
+
+        show(safe("Error: ", "bold red"), safe(error, multiline=True), stderr=True)
+        sys.exit(2)

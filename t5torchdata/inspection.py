@@ -1,0 +1,133 @@
+"""Counts what a corpus or a store holds, and finds everything that is wrong with it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm.auto import tqdm
+
+from t5torchdata.errors import DataError
+from t5torchdata.parallel import on_cores
+from t5torchdata.prepared import format as layout
+from t5torchdata.prepared.store import Store
+from t5torchdata.sources.base import BLOCK_BYTES, Block
+from t5torchdata.sources.corpus import Corpus, Span
+from t5torchdata.sources.portions import Portion, portion, portions
+from t5torchdata.vocab.base import Vocabulary
+
+_SAMPLE_BYTES = 32 << 20
+_SAMPLED_FILES_THAT_CANNOT_SEEK = 16
+_JOBS = 64
+_PROCESSES_PAY_FROM = 16 << 20
+
+
+@dataclass
+class Tally:
+    documents: int = 0
+    tokens: int = 0
+    unknown: int = 0
+    covered: float = 0.0  # The extent that was read, or NaN where a stream does not tell.
+    # Bucket `b` counts documents of 2**b to 2**(b + 1) - 1 tokens.
+    histogram: NDArray[np.int64] = field(default_factory=lambda: np.zeros(64, np.int64))
+    faults: list[tuple[str, str]] = field(default_factory=list)
+
+    def count_documents(self, lengths: NDArray[np.int64]) -> None:
+        lengths = lengths[lengths > 0]
+        self.documents += len(lengths)
+        self.histogram += np.bincount(np.log2(lengths).astype(np.int64), minlength=64)
+
+    def count_tokens(self, ids: NDArray[Any], unk_id: int | None) -> None:
+        self.tokens += len(ids)
+        self.unknown += int(np.count_nonzero(ids == unk_id))
+
+    def add(self, other: "Tally") -> None:
+        for name, value in vars(other).items():
+            vars(self)[name] += value
+
+
+def inspect_corpus(
+    corpus: Corpus, vocabulary: Vocabulary, everything: bool, processes: int
+) -> Tally:
+    work, most_bytes = portions(corpus, _JOBS, 1 << 30), None
+    if not everything and corpus.extent > _SAMPLE_BYTES:
+        work, most_bytes = _sample(corpus), _SAMPLE_BYTES // _SAMPLED_FILES_THAT_CANNOT_SEEK
+    processes = processes if corpus.extent > _PROCESSES_PAY_FROM else 1
+    return _run(_tally_text, [(part, vocabulary, most_bytes) for part in work], processes)
+
+
+def inspect_store(store: Store, processes: int) -> Tally:
+    """Always reads everything, since it verifies the checksums."""
+    paths = [layout.part_path(store.folder, index) for index in range(len(store.parts))]
+    processes = processes if store.tokens > 32 * _PROCESSES_PAY_FROM else 1
+    return _run(_tally_part, [(path, store.vocabulary.unk_id) for path in paths], processes)
+
+
+def _run(function: Callable[..., Tally], jobs: list[tuple[Any, ...]], processes: int) -> Tally:
+    total = Tally()
+    for tally in tqdm(on_cores(function, jobs, processes), "Reading", len(jobs), leave=False):
+        total.add(tally)
+    return total
+
+
+def _sample(corpus: Corpus) -> list[Portion]:
+    """Single blocks from all over the files that can seek, and the start of some others."""
+    wanted = _SAMPLE_BYTES // BLOCK_BYTES
+    spans = [Span(*row) for row in corpus.spans(max(BLOCK_BYTES, corpus.extent // wanted)).tolist()]
+    blocks = [
+        span._replace(high=min(span.high, span.low + BLOCK_BYTES))
+        for span in spans
+        if corpus.sources[span.source].seekable
+    ]
+    files = [span for span in spans if not corpus.sources[span.source].seekable]
+    chosen = _spread(blocks, 4 * wanted) + _spread(files, _SAMPLED_FILES_THAT_CANNOT_SEEK)
+    size = -(-len(chosen) // _JOBS)
+    return [portion(corpus, chosen[start : start + size]) for start in range(0, len(chosen), size)]
+
+
+def _spread(spans: list[Span], most: int) -> list[Span]:
+    return spans[:: max(1, -(-len(spans) // most))]
+
+
+def _tally_text(part: Portion, vocabulary: Vocabulary, most_bytes: int | None) -> Tally:
+    tally = Tally()
+
+    def blocks(span: Span) -> Iterator[Block]:
+        size = 0
+        for block in part.corpus.blocks(span):
+            yield block
+            size += block.size
+            if most_bytes and size >= most_bytes and not block.source.seekable:
+                tally.covered += block.covered * block.source.extent or np.nan
+                return
+        tally.covered += span.high - span.low
+
+    def reject(place: Callable[[], str], cause: str) -> None:
+        tally.faults.append((place(), cause))
+
+    for span in part.spans:
+        try:
+            for texts in part.corpus.documents(blocks(span), reject):
+                ids, lengths = vocabulary.encode_documents(texts)
+                tally.count_tokens(ids, vocabulary.unk_id)
+                tally.count_documents(lengths)
+        except (DataError, OSError) as error:
+            name = part.corpus.sources[span.source].name
+            tally.faults.append((name, str(error).removeprefix(name).lstrip(",: ")))
+            tally.covered += span.high - span.low
+    return tally
+
+
+def _tally_part(path: str, unk_id: int | None) -> Tally:
+    part = layout.read_part(path)
+    if layout.part_checksum(path) != part.sha256:
+        return Tally(faults=[(path, f"it does not match its checksum. {layout.REPAIR}")])
+    tally = Tally()
+    with open(path, "rb") as file:
+        file.seek(layout.HEADER_BYTES)
+        while left := min(part.tokens - tally.tokens, 1 << 22):
+            tally.count_tokens(np.fromfile(file, f"<u{part.id_bytes}", left), unk_id)
+        file.seek(part.ends_offset)
+        tally.count_documents(np.diff(np.fromfile(file, "<i8"), prepend=0))
+    return tally

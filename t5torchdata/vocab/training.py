@@ -1,0 +1,160 @@
+"""`train_vocabulary`: a new SentencePiece model, with T5's ids and sentinels."""
+
+import io
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import sentencepiece
+
+from t5torchdata.errors import whole_number
+from t5torchdata.keys import derive
+from t5torchdata.mixture import Mixture
+from t5torchdata.sources.corpus import Corpus
+from t5torchdata.sources.sizing import estimate_tokens
+from t5torchdata.vocab import export
+from t5torchdata.vocab.base import T5_EXTRA_IDS, Vocabulary
+from t5torchdata.vocab.loading import get_vocabulary
+from t5torchdata.vocab.sampling import sample_lines
+
+# SentencePiece counts characters in 32 bits, and needs tens of bytes of memory for each.
+_LARGEST_SAMPLE = 1 << 30
+_MOST_LINES_HELD_BACK = 2000
+
+
+class Fit(NamedTuple):
+    """Measured on text that the trainer did not see."""
+
+    tokens_per_byte: float
+    unk_share: float
+
+
+@dataclass(frozen=True)
+class TrainedVocabulary:
+    folder: Path
+    vocabulary: Vocabulary
+    fit: dict[str, Fit]  # By corpus.
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __str__(self) -> str:
+        size, sentinels = self.vocabulary.vocab_size, self.vocabulary.extra_ids
+        lines = [
+            f"{self.folder} has {size:,} ids: {size - sentinels:,} pieces, {sentinels} sentinels."
+        ]
+        lines += [
+            f"{name}: {fit.tokens_per_byte:.3f} tokens per byte and {fit.unk_share:.3%} <unk> on "
+            "held-back text."
+            for name, fit in self.fit.items()
+        ]
+        return "\n".join(lines)
+
+
+def train_vocabulary(
+    shards: Any,
+    out_dir: str | os.PathLike[str],
+    vocab_size: int = 32_000,
+    *,
+    extra_ids: int = T5_EXTRA_IDS,
+    byte_fallback: bool = False,
+    character_coverage: float = 0.9999,
+    sample_bytes: int = 50_000_000,
+    seed: int = 0,
+    overwrite: bool = False,
+    text_field: str = "text",
+    text_preprocessor: Callable[[Any], Any] | None = None,
+    on_error: str = "raise",
+) -> TrainedVocabulary:
+    """Train `vocab_size` pieces on a sample of `shards`, and add `extra_ids` sentinels on top.
+
+    A Mixture is sampled by its rates. The result can be passed as `vocab_path`, as can `out_dir`,
+    which `AutoTokenizer.from_pretrained` also loads.
+    """
+    whole_number("vocab_size", vocab_size, 4)
+    whole_number("extra_ids", extra_ids, 0)
+    if whole_number("sample_bytes", sample_bytes) > _LARGEST_SAMPLE:
+        raise ValueError(f"SentencePiece overflows on samples over {_LARGEST_SAMPLE:,} bytes.")
+    folder = Path(out_dir).expanduser()
+    if not overwrite and (found := [name for name in export.FILES if (folder / name).exists()]):
+        raise FileExistsError(
+            f"{folder / found[0]} exists. To replace it, pass overwrite=True (--overwrite)."
+        )
+
+    def open_corpus(source: Any) -> Corpus:
+        corpus = Corpus(source, text_field, text_preprocessor, on_error)
+        corpus.require_text(str.strip, preprocessed=True)
+        return corpus
+
+    if isinstance(shards, Mixture):
+        corpora, in_bytes = shards.open(open_corpus), get_vocabulary("byt5")
+        rates = shards.resolve(lambda name: estimate_tokens(corpora[name], in_bytes))
+    else:
+        corpus = open_corpus(shards)
+        corpora, rates = {corpus.name: corpus}, {corpus.name: 1.0}
+    folder.mkdir(parents=True, exist_ok=True)
+    samples, held_back = {}, {}
+    for index, name in enumerate(filter(rates.__getitem__, corpora)):
+        lines = sample_lines(corpora[name], int(sample_bytes * rates[name]), derive(seed, index))
+        count = min(-(-len(lines) // 50), _MOST_LINES_HELD_BACK, len(lines) - 1)
+        held_back[name], samples[name] = lines[:count], lines[count:]
+    model = _train(
+        _at_rates(samples, rates, sample_bytes), vocab_size, byte_fallback, character_coverage
+    )
+    for file, content in export.tokenizer_files(model, extra_ids).items():
+        (folder / file).write_bytes(content)
+    vocabulary = get_vocabulary(folder)
+    fit = {name: _fit(vocabulary, lines) for name, lines in held_back.items() if lines}
+    return TrainedVocabulary(folder, vocabulary, fit)
+
+
+def _at_rates(samples: dict[str, list[str]], rates: dict[str, float], most: int) -> Iterator[str]:
+    """A corpus that is too small for its share is repeated, as it will be in training."""
+    sizes = {name: sum(len(line.encode()) for line in lines) for name, lines in samples.items()}
+    total = min(most, max(size / rates[name] for name, size in sizes.items()))
+    for name, lines in samples.items():
+        count = max(len(lines), round(len(lines) * total * rates[name] / sizes[name]))
+        yield from itertools.islice(
+            itertools.cycle(lines), count if len(samples) > 1 else len(lines)
+        )
+
+
+def _train(lines: Iterator[str], vocab_size: int, byte_fallback: bool, coverage: float) -> bytes:
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=lines,
+            model_writer=model,
+            vocab_size=vocab_size,
+            byte_fallback=byte_fallback,
+            character_coverage=coverage,
+            pad_id=0,
+            eos_id=1,
+            unk_id=2,
+            bos_id=-1,
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError, OSError) as error:
+        problem = f"SentencePiece could not train: {error}"
+        if largest := re.search(r"set it to a value <= (\d+)", str(error)):
+            problem = (
+                f"The text is too little for vocab_size={vocab_size}. The largest that fits is "
+                f"{largest[1]}. Use that, or more text."
+            )
+        elif least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            problem = f"vocab_size={vocab_size} cannot hold the alphabet. Use at least {least[1]}."
+        raise ValueError(problem) from error
+    return model.getvalue()
+
+
+def _fit(vocabulary: Vocabulary, lines: list[str]) -> Fit:
+    ids = vocabulary.encode_documents(lines).ids
+    unknown = np.count_nonzero(ids == vocabulary.unk_id)
+    return Fit(
+        len(ids) / sum(len(line.encode()) for line in lines), int(unknown) / max(1, len(ids))
+    )
