@@ -66,27 +66,24 @@ class BatchFormat:
     def __post_init__(self) -> None:
         one_of("output_format", self.output_format, ("t5", "hf"))
 
-    def __call__(self, rows: Rows, pin_memory: bool = False) -> Batch:
+    def __call__(self, rows: Rows, pin_memory: bool = False, single: bool = False) -> Batch:
+        """`single` is for one row, and leaves out the batch dimension."""
         fields = self._fields if "inputs" in rows.columns else self._fields_without_inputs
-        shapes = [
-            (len(rows), field.length or max(1, int(rows.columns[field.column].lengths.max())))
-            for field in fields
-        ]
-        size = sum(
-            height * width * (2 if field.mask_name else 1)
-            for field, (height, width) in zip(fields, shapes, strict=True)
-        )
+        height = len(rows)
+        widths = [f.length or max(1, int(rows.columns[f.column].lengths.max())) for f in fields]
+        total = sum(w * (2 if f.mask_name else 1) for f, w in zip(fields, widths, strict=True))
         # One buffer crosses from a worker as one shared-memory file instead of four.
-        buffer = torch.empty(size, dtype=torch.int64, device="cpu", pin_memory=pin_memory)
-        batch, used = {}, 0
-        for field, (height, width) in zip(fields, shapes, strict=True):
-            for name in filter(None, (field.name, field.mask_name)):
-                batch[name] = buffer.as_strided((height, width), (width, 1), used)
+        buffer = torch.empty(height * total, dtype=torch.int64, device="cpu", pin_memory=pin_memory)
+        memory, batch, used = buffer.numpy(), {}, 0
+        for field, width in zip(fields, widths, strict=True):
+            layout = ((width,), (1,)) if single else ((height, width), (width, 1))
+            views = [_NO_MASK, _NO_MASK]
+            for index, name in enumerate(filter(None, (field.name, field.mask_name))):
+                batch[name] = buffer.as_strided(*layout, used)
+                views[index] = memory[used : used + height * width].reshape(height, width)
                 used += height * width
             column = rows.columns[field.column]
-            out = batch[field.name].numpy()
-            mask = batch[field.mask_name].numpy() if field.mask_name else _NO_MASK
-            _pad(column.values, column.starts, column.lengths, field.fill, out, mask)
+            _pad(column.values, column.starts, column.lengths, field.fill, *views)
         return batch
 
     def filled(self, rows: Rows, size: int) -> Rows:

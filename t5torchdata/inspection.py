@@ -50,7 +50,7 @@ class Tally:
 def inspect_corpus(
     corpus: Corpus, vocabulary: Vocabulary, everything: bool, processes: int
 ) -> Tally:
-    work, most_bytes = portions(corpus, _JOBS, 1 << 30), None
+    work, most_bytes = portions(corpus, min(corpus.extent // _JOBS, 1 << 30)), None
     if not everything and corpus.extent > _SAMPLE_BYTES:
         work, most_bytes = _sample(corpus), _SAMPLE_BYTES // _SAMPLED_FILES_THAT_CANNOT_SEEK
     processes = processes if corpus.extent > _PROCESSES_PAY_FROM else 1

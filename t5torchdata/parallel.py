@@ -1,6 +1,7 @@
 """Runs one function over many items: here, on all cores, or on a Ray cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from t5torchdata.cores import available_cores
@@ -13,6 +14,14 @@ def process_count(processes: int | None) -> int:
     return available_cores() if processes is None else whole_number("processes", processes)
 
 
+def in_threads(
+    function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]], threads: int
+) -> Iterator[Result]:
+    """For work that releases the GIL. After an error, jobs that have not started never do."""
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(lambda job: function(*job), jobs)
+
+
 def on_cores(
     function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]], processes: int
 ) -> Iterator[Result]:
@@ -22,7 +31,7 @@ def on_cores(
     import joblib
 
     pool = joblib.Parallel(min(processes, len(jobs)), return_as="generator_unordered", batch_size=1)
-    return pool(joblib.delayed(function)(*job) for job in jobs)  # type: ignore[no-any-return]
+    return pool(joblib.delayed(function)(*job) for job in jobs)
 
 
 def on_ray(

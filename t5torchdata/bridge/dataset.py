@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from t5torchdata.batching import Batch, BatchFormat, Feature
+from t5torchdata.batching import BatchFormat, Feature
 from t5torchdata.bridge.request import Request
 from t5torchdata.errors import optional_whole_number, whole_number
 from t5torchdata.keys import fingerprint
@@ -103,11 +103,10 @@ class SeqioDataset(StreamDataset):
             )
         return {"inputs": targets._replace(length=request.prime_length), **features}
 
-    def _formatted(self, rows: Rows, pin_memory: bool = False) -> Batch:
+    def _note(self, rows: Rows) -> None:
         self.examples_cut += int(rows.tags.sum())
         if self.examples_cut >= max(1, 10 * self._examples_cut_reported):
             self.report()
-        return super()._formatted(rows, pin_memory)
 
     def report(self) -> None:
         if self.examples_cut > self._examples_cut_reported:

@@ -56,7 +56,9 @@ def packed_arguments(model: Any, batch: Mapping[str, torch.Tensor]) -> Iterator[
         yield arguments | {
             "input_ids": batch["input_ids"],
             "attention_mask": _mask(segments, sources, model.dtype),
-            "decoder_input_ids": labels.roll(1, 1).masked_fill(starts_example, start_id),
+            "decoder_input_ids": labels.clamp(min=0)
+            .roll(1, 1)
+            .masked_fill(starts_example, start_id),
             "decoder_attention_mask": decoder_mask,
         }
 

@@ -1,24 +1,18 @@
 """A Task or Mixture as pages, entered again through tf.data's checkpoints or by replay."""
 
-import base64
-import itertools
-import logging
-import zlib
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import cloudpickle
-from tqdm.auto import tqdm
 
-from t5torchdata.bridge import checks, pipeline
+from t5torchdata.bridge import checkpoints, checks, pipeline
 from t5torchdata.bridge.finishing import Finisher
 from t5torchdata.bridge.request import Request
 from t5torchdata.stream.pages import Cursor, Page
-from t5torchdata.tf.runtime import building, seqio, short_cause, tf
+from t5torchdata.tf.runtime import building, seqio, tf
 from t5torchdata.tf.to_rows import paged
 
-logger = logging.getLogger(__name__)
 _ROWS_PER_PAGE = 256
 # A checkpoint holds the shuffle buffers, so it is too slow to take often.
 PAGES_PER_CHECKPOINT = 64
@@ -47,46 +41,30 @@ class TaskPages:
         return sorted(examples.element_spec)
 
     def pages(self, reader: int, readers: int, epoch: int, cursor: Cursor | None) -> Iterator[Page]:
-        with building():
-            examples = pipeline.examples(self.provider, self.request, epoch, reader, readers)
-            examples = self._finisher.pack(examples) if self.request.pack else examples
-            dataset = paged(examples, _ROWS_PER_PAGE).prefetch(2).with_options(_options())
+        def build() -> Any:
+            with building():
+                examples = pipeline.examples(self.provider, self.request, epoch, reader, readers)
+                examples = self._finisher.pack(examples) if self.request.pack else examples
+                return paged(examples, _ROWS_PER_PAGE).prefetch(2).with_options(_options())
+
+        dataset = build()
         with checks.explained(self.provider):
-            iterator = self._restored(dataset, cursor)
-            first = cursor["page"] if cursor else 0
-            can_save = not (cursor and "replay_because" in cursor)
-            for number in itertools.count(first):
-                if number > first or cursor is None:
-                    is_due = can_save and number % PAGES_PER_CHECKPOINT == 0
-                    cursor = _checkpoint(iterator, number) if is_due else None
-                    can_save = can_save and not (cursor and "replay_because" in cursor)
-                if (page := next(iterator, None)) is None:
-                    break
+            if cursor is None:
+                iterator = dataset.as_numpy_iterator()
+                cursor = checkpoints.first(dataset, iterator)
+            else:
+                iterator = checkpoints.restored(dataset, build, cursor, self.provider.name)
+            number, can_save = cursor["page"], "checkpoint" in cursor
+            while (page := next(iterator, None)) is not None:
                 yield Page(cursor, self._finisher.rows(page))
+                number += 1
+                is_due = can_save and number % PAGES_PER_CHECKPOINT == 0
+                cursor = checkpoints.taken(iterator, number) if is_due else None
         if number == 0 or self.request.epochs is None:
             raise ValueError(
                 f"{self.provider.name!r} has no examples in split {self.request.split!r}"
                 f"{f' for reader {reader} of {readers}' * (readers > 1)}."
             )
-
-    def _restored(self, dataset: Any, cursor: Cursor | None) -> Any:
-        iterator = dataset.as_numpy_iterator()
-        if cursor is None:
-            return iterator
-        if (reason := cursor.get("replay_because")) is None:
-            try:
-                saved = zlib.decompress(base64.b64decode(cursor["checkpoint"]))
-                iterator.restore(tf.io.parse_tensor(saved, tf.variant))
-                return iterator
-            except tf.errors.OpError as error:
-                iterator, reason = dataset.as_numpy_iterator(), short_cause(error)
-        logger.warning(
-            "Resuming %r by replaying it from the start, since tf.data cannot checkpoint it: %s",
-            *(self.provider.name, reason),
-        )
-        for _ in tqdm(range(cursor["page"]), "Replaying", unit="page", disable=not cursor["page"]):
-            next(iterator)
-        return iterator
 
     def __getstate__(self) -> dict[str, Any]:
         """The Task travels whole, as a worker may never run the code that registered it."""
@@ -103,17 +81,8 @@ class TaskPages:
         TaskPages.__init__(self, cloudpickle.loads(state["provider"]), state["request"])
 
 
-def _checkpoint(iterator: Any, page: int) -> Cursor:
-    try:
-        saved = tf.io.serialize_tensor(iterator.save()).numpy()
-    except tf.errors.OpError as error:
-        return {"page": page, "replay_because": short_cause(error)}
-    return {"page": page, "checkpoint": base64.b64encode(zlib.compress(saved, 1)).decode()}
-
-
 def _options() -> Any:
     options = tf.data.Options()
     options.deterministic = True
-    # By default, state that tf.data cannot see is left out of a checkpoint with only a warning.
-    options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.FAIL
+    options.experimental_external_state_policy = checkpoints.IGNORE_STATE
     return options

@@ -42,10 +42,13 @@ class RecipeTask:
 
     def run(self, windows: Rows, key: int) -> Rows:
         chunks = self._chunks(windows.columns["targets"])
-        values = tf.constant(chunks.values)
+        starts, lengths = chunks.starts, chunks.lengths
+        # A used pipeline lingers until Python's next full collection. A variable can be emptied.
+        values = tf.Variable(chunks.values, shape=[None], trainable=False)
+        del chunks
 
         def source(split: str, shuffle_files: bool, seed: int | None = None) -> Any:
-            bounds = tf.data.Dataset.from_tensor_slices((chunks.starts, chunks.lengths))
+            bounds = tf.data.Dataset.from_tensor_slices((starts, lengths))
             return bounds.map(lambda start, size: {"targets": tf.slice(values, [start], [size])})
 
         try:
@@ -65,6 +68,8 @@ class RecipeTask:
                 f"task={describe(self._recipe.preprocessor)} failed: {short_cause(error)} It must "
                 'take a dataset of {"targets": ids}; bind other arguments with functools.partial.'
             ) from error
+        finally:
+            values.assign([])
         if not rows:
             return Rows.untagged({name: Column.of([]) for name in pages.element_spec})
         return self._checked(Rows.join(rows), len(windows))

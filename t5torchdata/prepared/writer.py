@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from t5torchdata.errors import DataError
 from t5torchdata.mixture import Mixture
 from t5torchdata.objectives.naming import describe
-from t5torchdata.parallel import on_cores, on_ray, process_count
+from t5torchdata.parallel import in_threads, on_cores, on_ray, process_count
 from t5torchdata.prepared import format as layout
 from t5torchdata.sources.corpus import Corpus
 from t5torchdata.sources.portions import Portion, portions
@@ -24,8 +24,6 @@ from t5torchdata.vocab.base import Vocabulary
 from t5torchdata.vocab.loading import DEFAULT_VOCAB_PATH, get_vocabulary
 
 _COPY_BYTES = 1 << 20
-_PARTS_WANTED = 256
-_MOST_TEXT_PER_PART = 1 << 30
 # SentencePiece runs in threads too. Below this much text, that beats starting processes.
 _PROCESSES_PAY_FROM = 1 << 30
 
@@ -65,7 +63,7 @@ def prepare(
     It uses all cores, or `processes` of them, or the Ray cluster at `ray_address`. After a fault,
     calling it again does only the missing parts.
     """
-    started, cores = time.perf_counter(), process_count(processes)
+    started = time.perf_counter()
     if isinstance(shards, Mixture):
         raise ValueError("Prepare each corpus of a Mixture on its own, and mix the folders.")
     if "://" in os.fspath(out_dir):
@@ -74,7 +72,7 @@ def prepare(
     corpus = Corpus(shards, text_field, text_preprocessor, on_error)
     vocabulary = get_vocabulary(vocab_path)
     corpus.require_text(vocabulary.encode)
-    work = portions(corpus, _PARTS_WANTED, _MOST_TEXT_PER_PART)
+    work = portions(corpus, _part_size(corpus.extent))
     job = {
         "vocabulary": vocabulary.fingerprint,
         "text_field": text_field,
@@ -90,30 +88,18 @@ def prepare(
     with layout.atomically(folder / layout.VOCABULARY) as file:
         file.write(vocabulary.model)
 
-    to_do = sum(work[index].extent for index in missing)
-    threads_suffice = to_do < _PROCESSES_PAY_FROM and vocabulary.kind == "sentencepiece"
-    processes = 1 if processes is None and threads_suffice else min(cores, max(1, len(missing)))
-    threads = 1 if ray_address else cores // processes
-    jobs = [
-        (work[index], vocabulary, layout.part_path(folder, index), threads) for index in missing
-    ]
-    done = (
-        on_ray(write_part, jobs, ray_address)
-        if ray_address
-        else on_cores(write_part, jobs, processes)
+    _write_parts(
+        {layout.part_path(folder, i): work[i] for i in missing},
+        vocabulary,
+        processes,
+        ray_address,
+        progress,
     )
-    with tqdm(
-        desc="Tokenising", total=to_do, unit="B", unit_scale=True, disable=not progress
-    ) as bar:
-        for extent in done:
-            bar.update(extent)
-
     parts = [layout.read_part(layout.part_path(folder, index)) for index in range(len(work))]
     tokens, documents, skipped = (sum(counts) for counts in list(zip(*parts, strict=True))[1:4])
     if not tokens:
         raise DataError(f"{corpus.name} has no text after text_preprocessor.")
-    for leftover in folder.glob(f"{layout.TEMPORARY_PREFIX}*"):
-        leftover.unlink(missing_ok=True)
+    _remove_leftovers(folder)
     described = {"vocabulary": layout.describe_vocabulary(vocabulary)}
     layout.write_json(folder / layout.MANIFEST, described | {"parts": [p._asdict() for p in parts]})
     seconds = time.perf_counter() - started
@@ -121,6 +107,35 @@ def prepare(
     if progress:
         print(summary)
     return summary
+
+
+def _write_parts(
+    work: dict[str, Portion],
+    vocabulary: Vocabulary,
+    processes: int | None,
+    ray_address: str | None,
+    progress: bool,
+) -> None:
+    cores, extent = process_count(processes), sum(portion.extent for portion in work.values())
+    # A compressed file is one part, however large, so spare cores go to threads within parts.
+    threads = 1 if ray_address else max(1, cores // max(1, len(work)))
+    jobs = [(portion, vocabulary, path, threads) for path, portion in work.items()]
+    if ray_address:
+        done = on_ray(write_part, jobs, ray_address)
+    elif processes is None and vocabulary.kind == "sentencepiece" and extent < _PROCESSES_PAY_FROM:
+        done = in_threads(write_part, jobs, cores)
+    else:
+        done = on_cores(write_part, jobs, cores)
+    with tqdm(
+        desc="Tokenising", total=extent, unit="B", unit_scale=True, disable=not progress
+    ) as bar:
+        for read in done:
+            bar.update(read)
+
+
+def _part_size(extent: int) -> int:
+    """Bytes of text: parts enough for many cores, but few enough that syncing them costs little."""
+    return min(max(extent // 256, min(extent // 16, 8 << 20)), 1 << 30)
 
 
 def _claim(folder: Path, job: dict[str, Any]) -> None:
@@ -140,9 +155,12 @@ def _claim(folder: Path, job: dict[str, Any]) -> None:
             f"{''.join(f' (see {name})' for name in different)}. Choose another folder, or delete "
             "this one."
         )
-    if not (folder / layout.MANIFEST).exists():  # After a full disk, this frees room to go on.
-        for leftover in folder.glob(f"{layout.TEMPORARY_PREFIX}*"):
-            leftover.unlink(missing_ok=True)
+    _remove_leftovers(folder)  # After a full disk, this frees room to go on.
+
+
+def _remove_leftovers(folder: Path) -> None:
+    for leftover in folder.glob(f"{layout.TEMPORARY_PREFIX}*"):
+        leftover.unlink(missing_ok=True)
 
 
 def _is_written(folder: Path, index: int) -> bool:

@@ -61,7 +61,7 @@ class File:
             self.compare(now.st_size, now.st_mtime_ns)
 
     def compare(self, size: int, stamp: int | str | None) -> None:
-        if size != self.size or (stamp and self.stamp and stamp != self.stamp):
+        if size != self.size or (None not in (stamp, self.stamp) and stamp != self.stamp):
             raise self.changed()
 
     def changed(self) -> DataError:

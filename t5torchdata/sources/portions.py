@@ -44,9 +44,9 @@ def portion(corpus: Corpus, spans: list[Span]) -> Portion:
     return Portion(narrowed, [span._replace(source=index) for index, span in enumerate(spans)])
 
 
-def portions(corpus: Corpus, count: int, most_bytes: int) -> list[Portion]:
-    """About `count` of them, in order. Small files are joined, and seekable ones are cut."""
-    size = min(max(8 * BLOCK_BYTES, corpus.extent // count), most_bytes)
+def portions(corpus: Corpus, size: int) -> list[Portion]:
+    """Of about `size` bytes, in order. Small files are joined, and seekable ones are cut."""
+    size = max(size, 8 * BLOCK_BYTES)
     groups: list[list[Span]] = []
     filled = size
     for span in itertools.starmap(Span, corpus.spans(size).tolist()):

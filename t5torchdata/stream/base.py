@@ -160,11 +160,11 @@ class StreamDataset(IterableDataset[Batch]):
 
     def finish(self, rows: Rows, pin_memory: bool = False) -> Batch:
         """One step's rows, as users get them."""
-        batch = self._formatted(self.batch_format.filled(rows, 1), pin_memory)
-        return batch if self.batch_size else {name: ids[0] for name, ids in batch.items()}
+        self._note(rows)
+        return self.batch_format(self.batch_format.filled(rows, 1), pin_memory, not self.batch_size)
 
-    def _formatted(self, rows: Rows, pin_memory: bool = False) -> Batch:
-        return self.batch_format(rows, pin_memory)
+    def _note(self, rows: Rows) -> None:
+        """Sees all rows on their way out."""
 
     def _accelerated(self, caller: Accelerated | None) -> Accelerated | None:
         if caller and caller.batch_size and self.batch_size:
@@ -190,9 +190,12 @@ class StreamDataset(IterableDataset[Batch]):
         """Each rank's batch in turn, all full: accelerate drops or repeats rows of short ones."""
         size = accelerated.batch_size or self.batch_size or 1
         items: list[Batch] = []
+        self._note(rows)
         for rank in range(accelerated.ranks):
             share = Reader(rank, accelerated.ranks, 0, 1, size).share(len(rows))
-            batch = self._formatted(self.batch_format.filled(rows[share.start : share.stop], size))
+            batch = self.batch_format(
+                self.batch_format.filled(rows[share.start : share.stop], size)
+            )
             examples = ({name: ids[row] for name, ids in batch.items()} for row in range(size))
             items.extend([batch] if self.batch_size else examples)
         return items

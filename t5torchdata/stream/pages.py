@@ -76,4 +76,4 @@ def ahead(pages: Iterator[Page]) -> Iterator[Page]:
             yield page
             page = coming.result()
     finally:
-        thread.shutdown(wait=False, cancel_futures=True)
+        thread.shutdown(wait=False)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from t5torchdata.tf import require_tensorflow
 
-__all__ = ["building", "seqio", "short_cause", "t5_preprocessors", "tf"]
+__all__ = ["building", "op_def_registry", "seqio", "short_cause", "t5_preprocessors", "tf"]
 
 # TensorFlow logs these at error level although nothing is wrong, so no log level removes only them.
 _CHATTER = re.compile(
@@ -48,6 +48,7 @@ with _without_chatter():
     import seqio
     from t5.data import preprocessors as t5_preprocessors
     from tensorflow.python.eager import context
+    from tensorflow.python.framework import op_def_registry
 
 _BUILDING = threading.RLock()
 

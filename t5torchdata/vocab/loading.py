@@ -98,9 +98,11 @@ def _hub_reader(repo: str) -> ReadFile:
         found = huggingface_hub.try_to_load_from_cache(repo, file)
         try:
             found = found or huggingface_hub.hf_hub_download(repo, file)
-        except huggingface_hub.errors.RemoteEntryNotFoundError:
-            return None
         except OSError as error:
+            # Only a definite "no such file" may pass: ranks must not choose different files.
+            answers = (getattr(one, "response", None) for one in (error, error.__cause__))
+            if any(getattr(answer, "status_code", None) == 404 for answer in answers):
+                return None
             raise FileNotFoundError(
                 f"{repo} is not a local vocabulary, and its {file} could not be fetched from the "
                 f"Hugging Face hub ({type(error).__name__}). {_CHOICES}"
@@ -127,7 +129,7 @@ def _from_files(read: ReadFile, name: str, extra_ids: int | None) -> Vocabulary:
         return _from_description(description, read("spiece.model"), config, name, extra_ids)
     model = next(filter(None, map(read, _MODEL_FILES)), None)
     if model is None:
-        raise FileNotFoundError(f"{name} has neither spiece.model nor tokenizer.json. {_CHOICES}")
+        raise FileNotFoundError(f"Found no spiece.model or tokenizer.json in {name}. {_CHOICES}")
     default = config.get("extra_ids", T5_EXTRA_IDS)
     return SentencePieceVocabulary.from_model(model, name, extra_ids, default)
 
