@@ -99,7 +99,7 @@ def saved(state):
 
 
 def assert_resumes(build, stops, count=None):
-    """Stop the iterable that `build` makes after each of `stops` batches, and go on in a new one."""
+    """Stop what `build` makes after each of `stops` batches, and go on in a new one."""
     first, expected, states = build(), [], {}
     states[0] = first.state_dict()
     for batch in itertools.islice(first, count):

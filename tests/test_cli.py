@@ -1,0 +1,113 @@
+import gzip
+import json
+import logging
+import shutil
+import sys
+
+import pytest
+from helpers import T5, english, flat, make, python, write_lines
+
+from t5torchdata import inspection
+from t5torchdata.cli.app import main
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["t5torchdata", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    yield command
+    logging.getLogger("t5torchdata").handlers = []
+
+
+def test_help_imports_nothing_heavy():
+    imported = python("-X", "importtime", "-m", "t5torchdata", "--help")
+    assert "train-vocab" in imported.stdout
+    assert not any(f" {name}\n" in imported.stderr for name in ("torch", "numpy", "transformers"))
+
+
+def test_preview_gives_a_span_the_colour_of_its_sentinel(run, corpus, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    code, out, _ = run("preview", corpus, "--vocab", T5, "-n", 2)
+    assert (code, out.count("Example")) == (0, 2)
+    assert out.count("\x1b[1;32m<extra_id_1>") == 4
+    assert "<extra_id_1>\x1b[0m \x1b[32m" in out
+
+
+def test_text_acts_neither_as_markup_nor_as_escapes(run, tmp_path):
+    nasty = "[bold]x[/bold] [/oops] :smile: \x1b]0;title\x07 \x9b2J \u202e"
+    write_lines(tmp_path / "a.txt", [nasty])
+    _, out, _ = run("preview", tmp_path, "--vocab", "byt5", "--task", "full_lm")
+    assert r"[bold]x[/bold] [/oops] :smile: \x1b]0;title\x07 \x9b2J \u202e" in out
+    (tmp_path / "\x1b[2J.jsonl").write_text(nasty)
+    for command in (["inspect"], ["preview"], ["preview", "--on-error", "skip"]):
+        printed = "".join(run(*command, tmp_path, "--vocab", T5)[1:])
+        assert "[/oops]" in printed
+        assert "\x1b]" not in printed
+        assert "\x1b[2J" not in printed
+
+
+def test_inspect_counts_raw_and_prepared_text_exactly(run, corpus, store, documents, encode):
+    ids = encode(documents)
+    for arguments in ([corpus, "--vocab", T5], [store]):
+        code, out, _ = run("inspect", *arguments, "--json", "--batch-size", 4, "--inputs-len", 48)
+        report = json.loads(out)
+        assert (code, report["documents"], report["tokens"]) == (0, 300, len(flat(ids)))
+        assert report["unk_share"] == flat(ids).count(2) / len(flat(ids))
+        assert report["steps_per_epoch"] == len(list(make(corpus)))
+        for bucket in report["document_lengths"]:
+            assert bucket["documents"] == sum(bucket["from"] <= len(d) <= bucket["to"] for d in ids)
+
+
+def test_inspect_estimates_from_a_sample_in_parallel(run, tmp_path, monkeypatch):
+    data = write_lines(tmp_path / "a.txt", english() * 20).read_bytes()
+    (tmp_path / "b.txt.gz").write_bytes(gzip.compress(data, 1))
+    monkeypatch.setattr(inspection, "_SAMPLE_BYTES", 1 << 20)
+    monkeypatch.setattr(inspection, "_SAMPLED_FILES_THAT_CANNOT_SEEK", 1)
+    monkeypatch.setattr(inspection, "_PROCESSES_PAY_FROM", 0)
+    arguments = ["inspect", tmp_path, "--vocab", T5, "--json", "--processes", 2]
+    sample, whole = (json.loads(run(*arguments, *more)[1]) for more in ([], ["--all"]))
+    assert (sample["complete"], whole["complete"]) == (False, True)
+    assert whole["documents"] == 40 * len(english())
+    assert sample["tokens"] == pytest.approx(whole["tokens"], rel=0.1)
+
+
+def test_inspect_lists_every_fault_and_an_unfit_vocabulary(run, tmp_path):
+    (tmp_path / "a.jsonl").write_text('oops\n{"text": "フェリー は 港 を 出た"}\n' + "{}\n" * 10)
+    (tmp_path / "b.txt.gz").write_bytes(gzip.compress(b"text")[:-3])
+    code, out, _ = run("inspect", tmp_path, "--vocab", T5)
+    assert code == 1
+    assert all(f"a.jsonl, line {line}:" in out for line in [1, *range(3, 13)])
+    assert "b.txt.gz: is truncated" in out
+    assert "does not fit this text" in out
+
+
+def test_inspect_verifies_checksums(run, store, tmp_path):
+    part = shutil.copytree(store, tmp_path / "store") / "part-00000.tokens"
+    data = bytearray(part.read_bytes())
+    data[500] ^= 1
+    part.write_bytes(data)
+    code, out, _ = run("inspect", part.parent)
+    assert code == 1
+    assert "part-00000.tokens: it does not match its checksum" in out
+
+
+def test_a_vocabulary_is_trained_checked_and_used(run, corpus, tmp_path):
+    vocab, store = tmp_path / "vocab", tmp_path / "store"
+    assert "600 ids" in run("train-vocab", corpus, vocab, "--vocab-size", 500)[1]
+    assert run("check-vocab", vocab, "--vocab", vocab / "spiece.model")[0] == 0
+    code, out, _ = run("check-vocab", T5, "--vocab", vocab, "--model", T5)
+    assert code == 1
+    assert "pieces differ" in out
+    assert "from 300 documents" in run("prepare", corpus, store, "--vocab", vocab)[1]
+    assert "<extra_id_0>" in run("preview", store)[1]
+
+
+def test_errors_are_one_line(run):
+    code, out, err = run("preview", "nowhere.txt", "--vocab", T5)
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert "nowhere.txt" in err

@@ -1,0 +1,187 @@
+"""T5Trainer, the stock Trainer and accelerate, in one process and under real torchrun."""
+
+import functools
+
+import pytest
+import torch
+from helpers import (
+    T5,
+    TESTS,
+    assert_once,
+    english,
+    flat,
+    make,
+    pairs,
+    plain,
+    tiny_t5,
+    torchrun,
+    windows,
+    write_lines,
+)
+
+from t5torchdata import ShardInfo
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("torchrun")]
+
+
+@pytest.fixture(scope="module")
+def training():
+    from programs import training
+
+    return training
+
+
+@pytest.fixture(scope="module")
+def five_rows(tmp_path_factory, encode):
+    text = " ".join(english()[:20])
+    while len(encode(text)) > 4 * 52 + 20:
+        text = text.rpartition(" ")[0]
+    return write_lines(tmp_path_factory.mktemp("five") / "a.txt", [text])
+
+
+@pytest.fixture(scope="module")
+def launch(tmp_path_factory, corpus, store, five_rows):
+    out = tmp_path_factory.mktemp("torchrun")
+
+    @functools.cache
+    def run(program, ranks):
+        torchrun(ranks, TESTS / "programs" / "training.py", program, out, corpus, store, five_rows)
+
+    def results(name, program="two_ranks", ranks=2):
+        run(program, ranks)
+        return [torch.load(out / f"{name}-{rank}.pt") for rank in range(ranks)]
+
+    results.out = out
+    return results
+
+
+def tensors(batches):
+    return [{name: torch.tensor(ids) for name, ids in batch.items()} for batch in batches]
+
+
+def same_weights(first, second):
+    return all(map(torch.equal, first["weights"].values(), second["weights"].values()))
+
+
+def test_a_resumed_run_with_dropout_and_accumulation_ends_bit_identical(launch):
+    for whole, resumed in zip(launch("whole"), launch("resumed"), strict=True):
+        assert resumed["batches"] == whole["batches"][6:]
+        assert same_weights(whole, resumed)
+    assert launch("whole")[0]["batches"] != launch("whole")[1]["batches"]
+
+
+def test_a_step_weights_tokens_alike_over_ranks_accumulation_and_filler(launch, five_rows):
+    model = tiny_t5(dropout_rate=0)
+    (batch,) = make(five_rows, 8, output_format="hf")
+    loss = model(**batch).loss
+    loss.backward()
+    torch.optim.SGD(model.parameters(), 0.1).step()
+    first, second = launch("filler")
+    assert set(flat(second["batches"][1]["labels"])) == {-100}
+    assert first["losses"] == pytest.approx([loss.item()], rel=1e-4)
+    torch.testing.assert_close(first["weights"], model.state_dict())
+
+
+def test_evaluation_is_the_same_on_one_and_two_ranks(launch, training, five_rows, tmp_path):
+    (batch,) = make(five_rows, 8, output_format="hf")
+    loss, tokens = tiny_t5().eval()(**batch).loss.item(), batch["decoder_attention_mask"].sum()
+    for metrics in [*launch("evaluation"), training.evaluate(make(five_rows, 3), tmp_path, 3)]:
+        assert metrics["eval_loss"] == pytest.approx(loss, rel=1e-6)
+        assert (metrics["eval_rows"], metrics["eval_tokens"]) == (5, tokens)
+
+
+def test_a_store_resumes_from_two_ranks_on_one_and_on_three(launch, training, store, tmp_path):
+    launch("whole")
+    expected = [list(pairs([batch])) for batch in make(store, 6)][3:6]
+    checkpoint = str(launch.out / "store" / "checkpoint-3")
+    one = training.train(
+        make(store, 6), training.arguments(tmp_path, 6, max_steps=6), resume=checkpoint
+    )
+    for ranks in ([one], launch("three", "three_ranks", 3)):
+        steps = zip(*(tensors(rank["batches"]) for rank in ranks), strict=True)
+        assert [list(pairs(step)) for step in steps] == expected
+
+
+@pytest.mark.parametrize("name", ["built early", "spawned"])
+def test_ranks_are_detected_at_iteration(launch, corpus, name):
+    assert launch(name) == [plain(make(corpus, shard_info=ShardInfo(rank, 2))) for rank in (0, 1)]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "stock Trainer",
+        "accelerate batched",
+        *(f"accelerate {d} {w}" for d in (None, False) for w in (0, 2)),
+    ],
+)
+def test_accelerate_neither_loses_nor_repeats(launch, documents, encode, name):
+    """Fails if accelerate changes so that its loaders are no longer recognised."""
+    first, second = launch(name)
+    assert len(first) == len(second)
+    assert_once(windows(tensors(first + second)), encode(documents))
+
+
+@pytest.mark.parametrize("name", ["mixture", "pairs"])
+def test_seqio_tasks_train_on_two_ranks(launch, name):
+    losses, _ = launch(name, "seqio_tasks")
+    assert len(losses) == 12
+    assert losses[-1] < losses[0] - 1
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+@pytest.mark.parametrize(("stop", "skip"), [(2, False), (3, False), (3, True), (4, False)])
+def test_finite_epochs_go_on_across_a_resume(training, five_rows, tmp_path, prepared, stop, skip):
+    from t5torchdata import prepare
+
+    shards = (
+        prepare(five_rows, tmp_path / "store", T5, progress=False).folder if prepared else five_rows
+    )
+    args = training.arguments(tmp_path, 2, max_steps=8, ignore_data_skip=skip)
+    loader = make(shards, 2, output_format="hf").loader()
+    expected = [batch["labels"] for _ in range(3) for batch in plain(loader)][:8]
+    before = training.train(make(shards, None), args, stop_at=stop)
+    after = training.train(make(shards, None), args, resume=True)
+    assert [batch["labels"] for batch in before["batches"] + after["batches"]] == expected
+
+
+def test_a_checkpoint_from_other_data_is_refused_unless_asked(
+    training, corpus, five_rows, tmp_path
+):
+    training.train(make(corpus), training.arguments(tmp_path, max_steps=2), stop_at=1)
+    with pytest.raises(ValueError, match=r"corpus was.*ignore_data_skip"):
+        training.train(make(five_rows), training.arguments(tmp_path, max_steps=2), resume=True)
+    args = training.arguments(tmp_path, max_steps=2, ignore_data_skip=True)
+    (batch,) = training.train(make(five_rows), args, resume=True)["batches"]
+    assert batch["labels"] == plain(make(five_rows))[0]["targets"]
+
+
+def test_mistakes_stop_training_before_the_first_step(training, corpus, tmp_path):
+    from transformers import ByT5Tokenizer, Trainer
+
+    from t5torchdata import T5Trainer
+
+    args = training.arguments(tmp_path, max_steps=1)
+    with pytest.raises(ValueError, match=r"batch_size=16.*per_device_train_batch_size=4"):
+        training.train(make(corpus, 16), args)
+    with pytest.raises(ValueError, match="would batch them again"):
+        training.train(make(corpus), args, trainer_class=Trainer)
+    with pytest.raises(AssertionError, match="32100 ids, but the model has 32000"):
+        training.train(make(corpus), args, vocab_size=32000)
+    with pytest.raises(AssertionError, match="pieces differ"):
+        T5Trainer(
+            tiny_t5(), args, train_dataset=make(corpus), processing_class=ByT5Tokenizer()
+        ).train()
+
+
+def test_the_documented_remedy_corrects_the_stock_trainers_loss(training, corpus, tmp_path):
+    from transformers import Trainer
+
+    def first_loss(remedy):
+        args = training.arguments(tmp_path, max_steps=1, gradient_accumulation_steps=4)
+        trainer = Trainer(tiny_t5(), args, train_dataset=make(corpus, None, output_format="hf"))
+        if remedy:
+            trainer.model_accepts_loss_kwargs = False
+        return trainer.train().training_loss
+
+    assert first_loss(False) == pytest.approx(4 * first_loss(True))

@@ -1,0 +1,81 @@
+import re
+from collections import Counter
+
+import pytest
+import sentencepiece
+from helpers import english, write_lines
+
+from t5torchdata import Mixture, assert_vocabs, get_vocabulary, train_vocabulary
+from t5torchdata.sources.corpus import Corpus
+from t5torchdata.vocab.sampling import sample_lines
+
+CYRILLIC = str.maketrans("abcdefghijklmnopqrstuvwxyz", "абцдефгхийклмнопярстувшжыз")
+
+
+@pytest.mark.parametrize(("byte_fallback", "extra_ids"), [(False, 100), (True, 7)])
+def test_hugging_face_agrees_with_the_result(corpus, documents, tmp_path, byte_fallback, extra_ids):
+    from transformers import AutoTokenizer
+
+    trained = train_vocabulary(
+        corpus, tmp_path, 600, extra_ids=extra_ids, byte_fallback=byte_fallback
+    )
+    model = sentencepiece.SentencePieceProcessor(model_file=str(tmp_path / "spiece.model"))
+    ids = (model.pad_id(), model.eos_id(), model.unk_id(), model.bos_id(), model.vocab_size())
+    assert ids == (0, 1, 2, -1, 600)
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path)
+    assert len(tokenizer) == tokenizer.convert_tokens_to_ids("<extra_id_0>") + 1 == 600 + extra_ids
+    for vocab_path in (trained, tmp_path, tmp_path / "spiece.model", tmp_path / "tokenizer.json"):
+        assert_vocabs(tokenizer, vocab_path)
+    text = f" {documents[0]}  日本\n"
+    assert tokenizer(text).input_ids == [*model.encode(text), 1]
+    assert (tokenizer.decode(model.encode("a 日本")) == "a 日本") == byte_fallback
+    literal = "<0x41> </s>"
+    assert get_vocabulary(tmp_path / "tokenizer.json").encode(literal) == model.encode(literal)
+    (fit,) = trained.fit.values()
+    assert 0.2 < fit.tokens_per_byte < 0.6
+    assert fit.unk_share < 0.01
+
+
+def test_a_small_language_gets_its_share(tmp_path):
+    small = [text.lower().translate(CYRILLIC) for text in english()[:60]]
+    sources = {
+        "en": write_lines(tmp_path / "en.txt", english()[:600]),
+        "xx": write_lines(tmp_path / "xx.txt", small),
+    }
+    by_size = train_vocabulary(Mixture(sources), tmp_path / "a", 500)
+    equal = train_vocabulary(Mixture(sources, {"en": 1, "xx": 1}), tmp_path / "b", 500)
+    assert equal.fit["xx"].tokens_per_byte < 0.9 * by_size.fit["xx"].tokens_per_byte
+
+
+def test_long_documents_are_split_and_not_dropped(tmp_path):
+    path = write_lines(tmp_path / "a.txt", [" ".join(english()[:200]), "語" * 5000])
+    lines = sample_lines(Corpus(path), 10**9, 0)
+    assert max(len(line.encode()) for line in lines) <= 4192
+    assert sum(map(len, lines)) == len(path.read_text()) - 2
+
+
+def test_the_sample_is_bounded_seeded_and_uniform(tmp_path):
+    for name in "abcd":
+        write_lines(tmp_path / f"{name}.txt", [f"{name}{index:08}" for index in range(20_000)])
+    lines = sample_lines(Corpus(tmp_path), 90_000, 0)
+    assert len(set(lines)) == len(lines) == 10_000
+    assert (
+        lines
+        == sample_lines(Corpus(tmp_path), 90_000, 0)
+        != sample_lines(Corpus(tmp_path), 90_000, 1)
+    )
+    eighths = Counter((line[0], int(line[1:]) < 10_000) for line in lines)
+    assert list(eighths.values()) == pytest.approx([1250] * 8, rel=0.1)
+
+
+def test_the_largest_size_is_named_and_output_is_not_overwritten(tmp_path):
+    path = write_lines(tmp_path / "a.txt", english()[:30])
+    with pytest.raises(ValueError, match="largest that fits") as raised:
+        train_vocabulary(path, tmp_path / "out", 32_000)
+    largest = int(re.search(r"fits is (\d+)", str(raised.value))[1])
+    assert train_vocabulary(path, tmp_path / "out", largest).vocabulary.vocab_size == largest + 100
+    with pytest.raises(FileExistsError, match="overwrite"):
+        train_vocabulary(path, tmp_path / "out", 200)
+    assert (
+        train_vocabulary(path, tmp_path / "out", 200, overwrite=True).vocabulary.vocab_size == 300
+    )
