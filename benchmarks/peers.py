@@ -1,0 +1,61 @@
+"""The same work done without t5torchdata, at 512/114 and batch 128."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+from harness import T5, drain
+from huggingface_hub import hf_hub_download
+
+LENGTHS = {"inputs": 512, "targets": 114}
+WINDOW = 568
+
+
+@functools.cache
+def stock_task(folder: Path):
+    from t5torchdata.tf.runtime import seqio, t5_preprocessors
+
+    vocabulary = seqio.SentencePieceVocabulary(hf_hub_download(T5, "spiece.model"), 100)
+    return seqio.Task(
+        "stock",
+        seqio.TextLineDataSource({"train": f"{folder}/*"}),
+        {name: seqio.Feature(vocabulary, required=name == "targets") for name in LENGTHS},
+        [
+            seqio.map_over_dataset(lambda line: {"targets": line}),
+            seqio.preprocessors.tokenize,
+            t5_preprocessors.span_corruption,
+            seqio.preprocessors.append_eos_after_trim,
+        ],
+    )
+
+
+def stock_seqio(folder: Path) -> None:
+    from t5torchdata.tf.runtime import seqio
+
+    examples = stock_task(folder).get_dataset(LENGTHS, shuffle=True, seed=0)
+    drain(seqio.trim_and_pad_dataset(examples, LENGTHS).batch(128).as_numpy_iterator())
+
+
+def hugging_face_tokenizer(tokenizer, texts: list[str]) -> None:
+    """Only the tokenising of nanoT5's route, so an upper bound for it."""
+    for start in range(0, len(texts), 1000):
+        tokenizer(texts[start : start + 1000], return_attention_mask=False, verbose=False)
+
+
+class _Windows:
+    def __init__(self, path: Path) -> None:
+        self._ids = np.memmap(path, np.uint16, "r")
+
+    def __len__(self) -> int:
+        return len(self._ids) // WINDOW
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return np.asarray(self._ids[index * WINDOW : (index + 1) * WINDOW], np.int64)
+
+
+def grain_windows(path: Path, epochs: int) -> None:
+    """Shuffled windows of stored ids as int64 batches, with no corruption and no masks."""
+    import grain
+
+    batches = grain.MapDataset.source(_Windows(path)).shuffle(0).repeat(epochs).batch(128)
+    drain(batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)))
