@@ -76,10 +76,10 @@ class BatchFormat:
         buffer = torch.empty(height * total, dtype=torch.int64, device="cpu", pin_memory=pin_memory)
         memory, batch, used = buffer.numpy(), {}, 0
         for field, width in zip(fields, widths, strict=True):
-            layout = ((width,), (1,)) if single else ((height, width), (width, 1))
+            shape, strides = ([width], [1]) if single else ([height, width], [width, 1])
             views = [_NO_MASK, _NO_MASK]
             for index, name in enumerate(filter(None, (field.name, field.mask_name))):
-                batch[name] = buffer.as_strided(*layout, used)
+                batch[name] = buffer.as_strided(shape, strides, used)
                 views[index] = memory[used : used + height * width].reshape(height, width)
                 used += height * width
             column = rows.columns[field.column]

@@ -8,7 +8,7 @@ import torch
 from helpers import T5, assert_resumes, english, flat, pairs, plain, tiny_t5, write_lines
 from torch.utils.data import DataLoader
 
-from t5torchdata import SeqioDataset, ShardInfo, packed_forward
+from t5torchdata import SeqioDataset, ShardInfo, get_output_features, packed_forward
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("bridge")]
 LENGTHS = {"inputs": 24, "targets": 16}
@@ -292,7 +292,9 @@ class TestBadInput:
         mixture = seqio.Mixture("odd", [tasks.task(source), tasks.task(source, features=bare)], 1)
         assert self.refused("'odd', feature 'inputs'.*extra_ids=0", mixture).__cause__
         self.refused("'inputs'.*needs 1 sentinels.*has 0", tasks.span_task(source, bare))
-        self.refused("inputs_len<=1809", tasks.span_task(source), {"inputs": 2048, "targets": 512})
+        for features in (tasks.FEATURES, get_output_features(T5)):
+            task = tasks.span_task(source, features)
+            self.refused("inputs_len<=1809", task, {"inputs": 2048, "targets": 512})
 
     def test_unknown_names(self):
         assert self.refused("'pears'.*closest are: pairs", "pears").__cause__

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from t5torchdata.stream.pages import Cursor
 from t5torchdata.tf.runtime import op_def_registry, short_cause, tf

@@ -82,20 +82,28 @@ def _check_sentinels(task: Any, step: Any, request: Request) -> None:
         raise ValueError(
             f"Task {task.name!r} corrupts spans, so give sequence_length[{feature!r}]."
         )
-    if not isinstance(vocabulary, seqio.SentencePieceVocabulary):
+    if (usable := _usable_sentinels(vocabulary)) is None:
         return
-    pieces = sentencepiece_model_pb2.ModelProto.FromString(vocabulary.sp_model).pieces
-    # t5 counts down from the last id, whatever is there. Anything but a real word may serve.
-    usable = itertools.takewhile(
-        lambda piece: piece.type != piece.NORMAL or "extra_id" in piece.piece, reversed(pieces)
-    )
     names = ("noise_density", "mean_noise_span_length")
     objective = SpanCorruption(**{name: settings[name] for name in names if name in settings})
     length -= settings.get("reserved_for_packing") or 0
     try:
-        objective.check_sentinels(length, len(list(usable)), "its vocabulary")
+        objective.check_sentinels(length, usable, "its vocabulary")
     except ValueError as error:
         raise ValueError(f"Task {task.name!r}, feature {feature!r}: {error}") from error
+
+
+def _usable_sentinels(vocabulary: Any) -> int | None:
+    """t5 counts down from the last id, whatever is there. None where that cannot be judged."""
+    ours = getattr(vocabulary, "wrapped", vocabulary)
+    if hasattr(ours, "sentinel_ids"):
+        usable = [ours.vocab_size - 1 - n == i for n, i in enumerate(ours.sentinel_ids)]
+    elif isinstance(vocabulary, seqio.SentencePieceVocabulary):
+        pieces = sentencepiece_model_pb2.ModelProto.FromString(vocabulary.sp_model).pieces
+        usable = [p.type != p.NORMAL or "extra_id" in p.piece for p in reversed(pieces)]
+    else:
+        return None
+    return [*usable, False].index(False)
 
 
 def check_same_vocabularies(mixture: Any) -> None:

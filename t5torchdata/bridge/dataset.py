@@ -71,7 +71,6 @@ class SeqioDataset(StreamDataset):
             bool(use_cached),
         )
         self._pages = TaskPages(mixture_or_task, request)
-        self.task = self._pages.provider
         self._vocabularies = {
             name: self.task.output_features[name].vocabulary for name in self._pages.feature_names
         }
@@ -86,6 +85,11 @@ class SeqioDataset(StreamDataset):
         is_split = epochs is None and num_examples is None
         self.plan = SequentialPlan(self._pages, epochs is None, is_split, is_split)
         self.examples_cut = self._examples_cut_reported = 0
+
+    @property
+    def task(self) -> Any:
+        """The seqio Task or Mixture."""
+        return self._pages.provider
 
     def _primed(self, features: dict[str, Feature], request: Request) -> dict[str, Feature]:
         if "inputs" in features or "targets" not in features:

@@ -147,7 +147,11 @@ class StreamDataset(IterableDataset[Batch]):
     ) -> Iterator[Batch]:
         assert position.progress is not None
         for rows, mark in self.plan.steps(position.progress, reader, position.epoch):
-            items = self._for_all_ranks(rows, accelerated) if accelerated else [self.finish(rows)]
+            if accelerated:
+                self._note(rows)
+                items = accelerated.items(rows, self.batch_format, self.batch_size)
+            else:
+                items = [self.finish(rows)]
             for item in items[position.served :]:
                 position.served = (position.served + 1) % len(items)
                 if not position.served:
@@ -185,20 +189,6 @@ class StreamDataset(IterableDataset[Batch]):
             return self.reader(worker, workers)
         size = accelerated.ranks * (accelerated.batch_size or self.batch_size or 1)
         return Reader(0, 1, worker, workers, size)
-
-    def _for_all_ranks(self, rows: Rows, accelerated: Accelerated) -> list[Batch]:
-        """Each rank's batch in turn, all full: accelerate drops or repeats rows of short ones."""
-        size = accelerated.batch_size or self.batch_size or 1
-        items: list[Batch] = []
-        self._note(rows)
-        for rank in range(accelerated.ranks):
-            share = Reader(rank, accelerated.ranks, 0, 1, size).share(len(rows))
-            batch = self.batch_format(
-                self.batch_format.filled(rows[share.start : share.stop], size)
-            )
-            examples = ({name: ids[row] for name, ids in batch.items()} for row in range(size))
-            items.extend([batch] if self.batch_size else examples)
-        return items
 
     def variant(self, batch_size: int, output_format: str) -> Self:
         """The same stream in other batches."""

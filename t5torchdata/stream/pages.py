@@ -59,7 +59,7 @@ class Feed:
         total = self.offset
         if not self._turn_page() or self.offset <= self._stop:
             return
-        from tqdm.auto import tqdm
+        from tqdm import tqdm
 
         with tqdm(desc="Replaying to the saved position", total=total, unit=" examples") as bar:
             while self.offset > self._stop and self._turn_page():
