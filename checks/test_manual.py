@@ -1,0 +1,53 @@
+"""Runs the code in the README and the manual, page by page, on a small corpus."""
+
+import re
+import shlex
+
+import pytest
+from helpers import ROOT, TESTS, english, python, torchrun, write_lines
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    parts = (part.strip() for block in blocks(page, "sh") for part in re.split("&&|\n", block))
+    return [shlex.split(part) for part in parts if part.startswith("t5torchdata ")]
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python") or commands(p)], ids=lambda page: page.name
+)
+def test_the_samples_run(page, tmp_path):
+    write_lines(tmp_path / "corpus" / "a.jsonl", english()[:300])
+    write_lines(tmp_path / "corpus" / "b.jsonl", english()[300:600])
+    write_lines(
+        tmp_path / "german" / "a.txt", [f"Die Fähre {n} verlässt den Hafen." for n in range(99)]
+    )
+    (tmp_path / "README.md").write_text((ROOT / "README.md").read_text())
+    for command in commands(page):
+        assert python("-m", *command, cwd=tmp_path).stdout
+    (tmp_path / "samples.py").write_text("\n".join(blocks(page, "python")))
+    python("samples.py", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_lightning_recipe_resumes_exactly_on_two_ranks(tmp_path):
+    (recipe,) = [b for b in blocks(ROOT / "docs" / "distributed.md", "python") if "Lightning" in b]
+    (tmp_path / "recipe.py").write_text(recipe)
+    write_lines(tmp_path / "a.txt", english())
+    result = torchrun(2, TESTS / "programs" / "lightning_recipe.py", cwd=tmp_path)
+    assert result.stdout.count("resumed exactly") == 2
+    assert "counting forward" not in result.stderr
