@@ -83,6 +83,7 @@ def test_every_token_once_while_boundaries_shift(parted, documents, encode, task
     assert len(set.intersection(*epochs)) < len(epochs[0]) / 10
 
 
+@pytest.mark.slow
 @given(
     ranks=st.sampled_from([1, 2, 3, 4, 6, 12]),
     stop=st.integers(0, 60),
@@ -105,6 +106,7 @@ def test_global_batches_and_states_are_the_same_on_any_ranks(store, ranks, stop,
     assert all(loader.state_dict() == loaders[0].state_dict() for loader in loaders)
 
 
+@pytest.mark.slow
 def test_a_state_loads_on_any_number_of_workers(store):
     expected, found, state = plain(make(store, 16)), [], None
     for workers, count in [(2, 5), (0, 4), (3, 4), (1, None)]:
@@ -124,6 +126,7 @@ def test_the_store_and_states_of_version_1_still_open():
         assert plain(loader, 2) == case["next_batches"]
 
 
+@pytest.mark.slow
 def test_the_bytes_are_the_same_for_any_number_of_processes(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr("t5torchdata.sources.portions.BLOCK_BYTES", 700)
     stores = [quietly(corpus, tmp_path / str(n), processes=n) for n in (None, 1, 2)]
@@ -238,6 +241,13 @@ def test_a_damaged_store_is_refused_by_name(parted, name, damage, message):
         make(parted)
 
 
+def test_a_store_is_never_read_as_text(corpus, store, tmp_path):
+    text = shutil.copytree(corpus, tmp_path / "text")
+    assert [quietly(text, text / "store").parts_written for _ in range(2)] == [1, 0]
+    with pytest.raises(ValueError, match=r"prepared folder.*Mixture"):
+        make([store, text / "store"])
+
+
 def test_another_vocabulary_or_engine_is_refused(store, spiece):
     assert make(store, vocab_path=spiece).vocabulary.vocab_size == 32100
     with pytest.raises(ValueError, match="another vocabulary than byt5"):
@@ -246,6 +256,7 @@ def test_another_vocabulary_or_engine_is_refused(store, spiece):
         make(store, engine="seqio")
 
 
+@pytest.mark.slow
 def test_indexing_past_32_bits_with_thousands_of_parts(tmp_path, monkeypatch):
     vocabulary, part = vocabulary_of(T5), layout.Part(2, 2**22, 0, 0, "00" * 32)
     for index in range(3000):

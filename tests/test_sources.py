@@ -96,6 +96,7 @@ def test_json_as_crawls_have_it(tmp_path):
     assert read(write(tmp_path / "b.jsonl", b'{"body": "two"}'), text_field="body") == ["two"]
 
 
+@pytest.mark.slow
 def test_any_script_reads_under_a_c_locale(tmp_path):
     write(tmp_path / "données.txt", TEXT)
     program = f"import test_sources as t; print(t.read({str(tmp_path)!r}) == t.TEXTS)"
@@ -124,6 +125,7 @@ def test_ranges_that_tile_a_file_give_each_record_once(tmp_path, small_pages, li
     assert sorted(found) == sorted(lines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [*CODECS, "parquet"])
 def test_one_file_serves_many_readers_and_resumes(tmp_path, documents, encode, kind, small_pages):
     if kind == "parquet":
@@ -162,8 +164,11 @@ def test_a_folder_is_read_recursively_in_order_without_its_metadata(tmp_path):
 
 def test_no_data_file_is_passed_over_or_repeated_in_silence(tmp_path):
     path = write(tmp_path / "a.txt", b"text")
-    with pytest.raises(ValueError, match=r"a\.txt is in shards 2 times"):
+    with pytest.raises(ValueError, match=r"a\.txt is in shards twice"):
         read([path, tmp_path])
+    (tmp_path / "latest.txt").symlink_to(path)
+    with pytest.raises(ValueError, match=r"twice, the second time as .*latest\.txt"):
+        read(tmp_path)
     (tmp_path / "b.txt").symlink_to("gone")
     with pytest.raises(FileNotFoundError, match=r"b\.txt"):
         read(tmp_path)
@@ -200,7 +205,7 @@ BAD_FILES = [
     ("a.txt", TEXT.decode().encode("utf-16"), "UTF-16"),
     ("a.txt", "plain words".encode("utf-16-le"), "UTF-16"),
     ("a.txt", "café".encode("latin-1"), "line 1: .*Latin-1"),
-    ("a.txt", JSON, "looks like JSON Lines"),
+    ("a.txt", b'{"content": "a"}', "looks like JSON Lines"),
     ("a.json", json.dumps([{"text": "a"}], indent=2).encode(), "JSON array"),
     ("a.json", json.dumps({"text": "a"}, indent=2).encode(), "pretty-printed"),
     ("a.csv", b"id,text\n1,a\n", "CSV"),
@@ -230,6 +235,18 @@ def test_a_wrong_file_is_named_at_construction(tmp_path, name, data, cause):
         make(write(tmp_path / name, data))
 
 
+@pytest.mark.parametrize("codec", CODECS)
+def test_a_damaged_later_member_is_never_taken_for_the_end(tmp_path, codec):
+    member = CODECS[codec](TEXT)
+    with pytest.raises(DataError, match="truncated or corrupt"):
+        read(write(tmp_path / f"a.txt.{codec}", member + b"?" + member[1:] + member))
+
+
+def test_xz_members_may_be_padded(tmp_path):
+    member = lzma.compress(TEXT) + bytes(40_000)
+    assert read(write(tmp_path / "a.txt.xz", member * 2)) == TEXTS * 2
+
+
 def test_skipping_never_skips_a_truncated_file(tmp_path):
     write(tmp_path / "a.txt", TEXT)
     write(tmp_path / "b.txt.gz", gzip.compress(TEXT * 1000)[:-9])
@@ -253,6 +270,7 @@ def test_a_file_that_changes_during_the_run_is_an_error(tmp_path, documents, sma
         list(batches)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["txt", "txt.gz"])
 def test_a_document_over_the_limit_is_refused_in_bounded_memory(tmp_path, monkeypatch, suffix):
     monkeypatch.setattr(records, "MAX_DOCUMENT_BYTES", 1 << 20)
@@ -285,6 +303,14 @@ class TestHuggingFaceDatasets:
 
     def test_a_stream_after_skip_keeps_its_rows(self, table, documents):
         assert read(table.to_iterable_dataset(5).skip(11)) == documents[10:]
+
+    def test_a_stream_whose_filter_counts_or_remembers_keeps_its_rows(
+        self, table, documents, encode
+    ):
+        stream, seen = table.to_iterable_dataset(5), set()
+        assert read(stream.filter(lambda _, index: index < 9, with_indices=True)) == documents[:8]
+        unique = stream.filter(lambda row: row["id"] not in seen and not seen.add(row["id"]))
+        assert_once(windows(make(unique, epochs=2)), encode(documents), times=2)
 
     def test_mistakes_are_named(self, table):
         import datasets

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from t5torchdata.errors import DataError
+from t5torchdata.sources.formats import STORE_MARKER
 from t5torchdata.vocab.base import SpecialIds, Vocabulary
 from t5torchdata.vocab.byte import ByteVocabulary
 from t5torchdata.vocab.hugging_face import HuggingFaceVocabulary
@@ -20,7 +21,7 @@ from t5torchdata.vocab.sentence_piece import SentencePieceVocabulary
 FORMAT = "t5torchdata-store"
 VERSION = 1
 MANIFEST = "manifest.json"
-JOB = "t5torchdata-job.json"
+JOB = STORE_MARKER
 VOCABULARY = "vocabulary.model"
 TEMPORARY_PREFIX = ".t5torchdata-"
 _MAGIC = b"T5TD"

@@ -39,7 +39,7 @@ class Summary:
     seconds: float
 
     def __str__(self) -> str:
-        skipped = f" {self.skipped:,} bad records were skipped." * (self.skipped > 0)
+        skipped = f" Bad records skipped: {self.skipped:,}." * (self.skipped > 0)
         return (
             f"{self.folder} holds {self.tokens:,} tokens from {self.documents:,} documents. Wrote "
             f"{self.parts_written:,} of its {self.parts:,} parts in {self.seconds:.1f} s.{skipped}"

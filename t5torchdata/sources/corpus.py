@@ -5,12 +5,14 @@ import contextlib
 import itertools
 import logging
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from t5torchdata import pickling
 from t5torchdata.errors import DataError
 from t5torchdata.keys import fingerprint
 from t5torchdata.sources import formats, hugging_face
@@ -62,6 +64,12 @@ class Corpus:
         self.extent = sum(source.extent for source in self.sources)
         if empty := [source.name for source in self.sources if not source.extent]:
             logger.warning("%d of the shards are empty, such as %s.", len(empty), empty[0])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"preprocessor": pickling.dumps(self.preprocessor)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, preprocessor=pickle.loads(state["preprocessor"]))
 
     def _source(self, file: File) -> Source:
         records, codec = formats.name_format(formats.file_name(file.url))

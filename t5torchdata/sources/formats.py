@@ -1,18 +1,13 @@
 """What a file's name says it holds, and first bytes that show it holds something else."""
 
-import bz2
-import io
-import lzma
 import re
-import sys
-from typing import Any, BinaryIO, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlsplit
-
-import orjson
 
 from t5torchdata.errors import DataError
 
 HEAD_BYTES = 4096
+STORE_MARKER = "t5torchdata-job.json"  # The first file that `prepare` writes.
 _RECORDS = {"jsonl": "json", "ndjson": "json", "json": "json", "jsonlines": "json"}
 _RECORDS |= {"txt": "text", "text": "text", "parquet": "parquet", "csv": "csv", "tsv": "csv"}
 _CODECS = {"gz": "gz", "gzip": "gz", "zst": "zst", "zstd": "zst", "xz": "xz", "bz2": "bz2"}
@@ -49,39 +44,6 @@ def name_format(name: str) -> Format:
     return Format(_RECORDS.get(extensions[-1]) if extensions else "text", codec)
 
 
-class _SmallReads(io.RawIOBase):
-    """Keeps a decompressor from reading far ahead, so that the file's position shows progress."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._stream.read(min(len(buffer), 32 << 10))
-        buffer[: len(data)] = data
-        return len(data)
-
-
-def decompress(file: BinaryIO, codec: str) -> Any:
-    """Each of these reads several members or frames, and raises at a truncated one."""
-    stream: Any = _SmallReads(file)
-    if codec == "gz":
-        from isal import igzip
-
-        return igzip.open(stream)
-    if codec == "zst":
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            from backports import zstd
-
-        # Corpora are often compressed with `zstd --long=31`.
-        return zstd.open(stream, options={zstd.DecompressionParameter.window_log_max: 31})
-    return lzma.open(stream) if codec == "xz" else bz2.open(stream)
-
-
 def check_signature(url: str, head: bytes) -> None:
     for signature, problem in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
@@ -98,12 +60,12 @@ def check_json_lines(url: str, head: bytes) -> None:
         )
 
 
-def check_plain_text(url: str, head: bytes, field: str) -> None:
-    start = _first_characters(head).partition(b"\n")[0]
-    if re.match(rb'\{\s*"', start) and re.search(re.escape(orjson.dumps(field)) + rb"\s*:", start):
+def check_plain_text(url: str, head: bytes) -> None:
+    if re.match(rb'\{[ \t]*"[^"\n]*"[ \t]*:', _first_characters(head)):
         raise DataError(
-            f"{url}, line 1: the file is named as plain text, but looks like JSON Lines. Name it "
-            ".jsonl, or say which it is: text_preprocessor=jsonl_preprocessor or text_preprocessor."
+            f"{url}, line 1: the file is named as plain text, but looks like JSON Lines. If it is, "
+            "put .jsonl in its name or pass text_preprocessor=t5torchdata.jsonl_preprocessor. If "
+            "it is text, pass text_preprocessor=t5torchdata.text_preprocessor."
         )
 
 

@@ -1,10 +1,14 @@
 """Hugging Face datasets, in memory or streaming."""
 
+import contextlib
+import pickle
 import re
 import sys
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from t5torchdata import pickling
 from t5torchdata.errors import DataError
 from t5torchdata.sources.base import BLOCK_BYTES, Block, Blocks, Source, text_size
 from t5torchdata.sources.records import missing_field
@@ -28,15 +32,28 @@ def dataset_sources(dataset: Any, field: str) -> list[Source]:
         raise DataError(f"The Hugging Face dataset: {missing_field(field, dataset.column_names)}")
     if hasattr(dataset, "__len__"):
         return [_Table(dataset, field)]
-    count = dataset.num_shards if _can_shard(dataset._ex_iterable) else 1
-    return [_StreamShard(dataset, field, index, count) for index in range(count)]
+    count = 1 if any(map(_depends_on_order, _steps(dataset._ex_iterable))) else dataset.num_shards
+    copies = _fresh_copies(dataset)
+    return [_StreamShard(copies, field, index, count) for index in range(count)]
 
 
-def _can_shard(step: Any) -> bool:
-    inner = getattr(step, "ex_iterables", None) or filter(
-        None, [getattr(step, "ex_iterable", None)]
-    )
-    return not _ORDER_DEPENDENT.search(type(step).__name__) and all(map(_can_shard, inner))
+def _steps(step: Any) -> Iterator[Any]:
+    yield step
+    for inner in getattr(step, "ex_iterables", None) or [getattr(step, "ex_iterable", None)]:
+        yield from () if inner is None else _steps(inner)
+
+
+def _depends_on_order(step: Any) -> bool:
+    counts_rows = getattr(step, "with_indices", False) or getattr(step, "drop_last_batch", False)
+    return bool(counts_rows or _ORDER_DEPENDENT.search(type(step).__name__))
+
+
+def _fresh_copies(dataset: Any) -> Callable[[], Any]:
+    """A filter that remembers what it has seen would drop whatever is read a second time."""
+    if any(hasattr(step, "function") for step in _steps(dataset._ex_iterable)):
+        with contextlib.suppress(Exception):  # Not every function can be pickled.
+            return partial(pickle.loads, pickling.dumps(dataset))
+    return lambda: dataset
 
 
 def _place(name: str, first: int, index: int) -> str:
@@ -70,12 +87,13 @@ class _StreamShard(Source):
     seekable = False
     extent = _ASSUMED_SHARD_BYTES
 
-    def __init__(self, dataset: Any, field: str, index: int, count: int) -> None:
+    def __init__(self, copies: Callable[[], Any], field: str, index: int, count: int) -> None:
         self.name = f"Shard {index} of the streaming dataset"
-        self._dataset, self._field, self._index, self._count = dataset, field, index, count
+        self._copies, self._field, self._index, self._count = copies, field, index, count
 
     def blocks(self, low: int, high: int, cursor: int = 0, key: int | None = None) -> Blocks:
-        shard = self._dataset.shard(self._count, self._index) if self._count > 1 else self._dataset
+        dataset = self._copies()
+        shard = dataset.shard(self._count, self._index) if self._count > 1 else dataset
         stop = 0
         # Unlike `__iter__`, `iter` does not split the shard again between DataLoader workers.
         for batch in shard.with_format(None).iter(_ROWS_PER_FETCH):

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import orjson
 
 from t5torchdata.errors import DataError
-from t5torchdata.sources import formats, records
+from t5torchdata.sources import codecs, formats, records
 from t5torchdata.sources.base import BLOCK_BYTES, Block, Blocks, Source
 from t5torchdata.sources.files import File
 
@@ -88,7 +88,7 @@ class LineFile(Source):
                 yield raw, raw
                 return
             try:
-                with formats.decompress(raw, self._codec) as stream:
+                with codecs.decompress(raw, self._codec) as stream:
                     yield raw, stream
             except Exception as error:  # Each codec has errors of its own.
                 if isinstance(error, DataError | ImportError) or self.name in str(error):
@@ -120,7 +120,7 @@ class LineFile(Source):
         if self._is_json:
             formats.check_json_lines(self.name, head)
         elif self._is_guess:
-            formats.check_plain_text(self.name, head, self._field)
+            formats.check_plain_text(self.name, head)
         self._head_checked = True
 
     def _place(self, offset: int, first: int, index: int) -> str:

@@ -2,6 +2,7 @@
 
 import errno
 import glob
+import logging
 import os
 import re
 from collections import Counter
@@ -10,10 +11,11 @@ from typing import Any
 
 from t5torchdata.errors import DataError
 from t5torchdata.sources.files import File, filesystem, remote_stamp
-from t5torchdata.sources.formats import file_name, name_format
+from t5torchdata.sources.formats import STORE_MARKER, file_name, name_format
 
+logger = logging.getLogger(__name__)
 _NOT_DATA = re.compile(
-    r"(readme|licen[cs]e|notice|changelog|citation|checksums?|(md5|sha\d+)sums?)(\.(md|txt|rst|cff))?"
+    r"(readme|licen[cs]e|checksums?|(md5|sha\d+)sums?)(\.(md|txt|rst))?|citation\.cff|changelog\.md"
     r"|(dataset_infos?|dataset_dict|state|metadata|manifest)\.json|thumbs\.db|desktop\.ini"
     r"|_[^.]*|.*\.(crc|md5|sha\d+|lock)|.*_\$folder\$",
     re.IGNORECASE,
@@ -25,12 +27,17 @@ def list_files(patterns: Sequence[str]) -> list[File]:
     """Files in the order of `patterns`, and sorted within each."""
     listed = _list_shared_folders(patterns)
     files = [file for pattern in patterns for file in listed.get(pattern) or _expand(pattern)]
-    for url, count in Counter(file.url for file in files).items():
-        if count > 1:
+    seen: dict[str, File] = {}
+    for file in files:
+        real = file.url if "://" in file.url else os.path.realpath(file.url)
+        if seen.setdefault(real, file) is not file and file.size:
             raise ValueError(
-                f"{url} is in shards {count} times, so its text would repeat. List it once, or "
-                "weight it with a Mixture."
+                f"{seen[real].url} is in shards twice, the second time as {file.url}, so its text "
+                "would repeat. List it once, or weight it with a Mixture."
             )
+    packed = (url for url in seen if name_format(file_name(url)).codec)
+    if twin := next((url for url in packed if url.rpartition(".")[0] in seen), None):
+        logger.warning("%s has an uncompressed twin in shards. Both will be read.", twin)
     return files
 
 
@@ -78,10 +85,21 @@ def _expand_local(pattern: str) -> list[File]:
     return [File(file, stat.st_size, stat.st_mtime_ns) for file, stat in stats]
 
 
+def _is_store(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, STORE_MARKER))
+
+
 def _walk(folder: str) -> Iterator[str]:
+    if _is_store(folder):
+        raise ValueError(
+            f"{folder} is a prepared folder, not text. Give it to T5PretrainingDataset on its own, "
+            "or with other prepared folders in a Mixture."
+        )
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.is_dir():
+            if entry.is_dir() and _is_store(entry.path):
+                logger.warning("%s is a prepared folder, so it is not read as text.", entry.path)
+            elif entry.is_dir():
                 yield from _walk(entry.path) if _is_data_folder(entry.name) else ()
             elif _is_data(entry.name):
                 yield _of_known_format(entry.path)
@@ -90,7 +108,10 @@ def _walk(folder: str) -> Iterator[str]:
 def _expand_remote(url: str) -> list[File]:
     system, path = filesystem(url)
     if url.startswith("http") and "*" not in url:
-        return [_remote_file(url, system.info(path))]
+        try:
+            return [_remote_file(url, system.info(path))]
+        except FileNotFoundError as error:  # fsspec says this for any failure, such as a 403.
+            raise FileNotFoundError(f"Could not get {url}: {error.__cause__}") from error
     system.invalidate_cache()
     if glob.has_magic(path) and not system.exists(path):
         root = path[: re.split(r"[*?\[]", path)[0].rfind("/")]
@@ -127,6 +148,8 @@ def _is_data_folder(name: str) -> bool:
 
 
 def _of_known_format(url: str) -> str:
+    if url.endswith(".arrow"):
+        raise DataError(f"{url} is an Arrow file. Pass datasets.load_from_disk(...) as shards.")
     if name_format(file_name(url)).records is None:
         raise DataError(
             f"{url} is in the corpus folder, but its extension is not that of text, JSON Lines or "

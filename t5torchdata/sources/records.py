@@ -54,7 +54,7 @@ def _lenient_json(text: str) -> Any:
     except json.JSONDecodeError as error:
         is_csv = not text.lstrip().startswith(("{", "[")) and any(c in text for c in ",;\t")
         raise DataError(
-            f"malformed JSON ({error.msg} at column {error.colno}) in {text[:60]!r}. Each line "
+            f"malformed JSON ({error.msg}: column {error.colno}) in {text[:60]!r}. Each line "
             f"must be one JSON object{', and this looks like CSV or plain text' * is_csv}."
         ) from None
 
@@ -91,7 +91,9 @@ class BadRecords:
 
     def __call__(self, place: Callable[[], str], cause: str) -> None:
         if not self._skip:
-            raise DataError(f'{place()}: {cause} To leave out bad records, pass on_error="skip".')
+            raise DataError(
+                f'{place()}: {cause} To leave such records out, set on_error to "skip".'
+            )
         self.count += 1
         if self.count <= _PLACES_LOGGED:
             logger.warning("Skipped %s: %s", place(), cause)

@@ -1,0 +1,33 @@
+"""Pickles users' functions for other processes, lambdas and closures included."""
+
+import io
+import linecache
+import marshal
+import os
+from types import CodeType
+from typing import Any
+
+import cloudpickle
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle drops a function's file name, and TensorFlow needs source to trace an `if`."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, CodeType):
+            return super().reducer_override(value)
+        in_notebook = not os.path.exists(value.co_filename)
+        return _code, (marshal.dumps(value), in_notebook and linecache.getlines(value.co_filename))
+
+
+def _code(marshalled: bytes, lines: list[str] | None) -> CodeType:
+    code: CodeType = marshal.loads(marshalled)
+    if lines:
+        linecache.cache[code.co_filename] = (0, None, lines, code.co_filename)
+    return code
+
+
+def dumps(value: Any) -> bytes:
+    """For `pickle.loads`, in the same Python."""
+    _Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
