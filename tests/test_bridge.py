@@ -199,8 +199,8 @@ def test_evaluation_options(encode):
         [*encode(given[0]), 1],
         [*encode("five"), 1, -100, -100, -100],
     ]
-    primed = SeqioDataset(task, {"targets": 8}, 2, shuffle=False, prime_length=1)
-    assert list(pairs(primed)) == [(ids[:1], [*ids[1:], 1]) for ids in encode(given)]
+    primed = SeqioDataset(task, {"targets": 8}, 2, shuffle=False, prime_length=2)
+    assert list(pairs(primed)) == [(ids[:2], [*ids[2:], 1]) for ids in encode(given)]
     with pytest.raises(ValueError, match="prime_length is for tasks with only targets"):
         SeqioDataset("pairs", LENGTHS, 2, prime_length=3)
 
@@ -298,6 +298,7 @@ class TestBadInput:
 
     def test_unknown_names(self):
         assert self.refused("'pears'.*closest are: pairs", "pears").__cause__
+        self.refused("no feature 'input'.*'inputs'", "pairs", {"input": 8, "targets": 8})
         self.refused("no split 'test'.*train", "pairs", split="test")
 
     def test_a_dataset_fn_without_a_seed_or_that_fails(self):

@@ -13,6 +13,8 @@ from t5torchdata.cli.app import main
 
 @pytest.fixture
 def run(monkeypatch, capsys):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
     def command(*arguments):
         monkeypatch.setattr(sys, "argv", ["t5torchdata", *map(str, arguments)])
         with pytest.raises(SystemExit) as stopped:
@@ -63,6 +65,7 @@ def test_inspect_counts_raw_and_prepared_text_exactly(run, corpus, store, docume
             assert bucket["documents"] == sum(bucket["from"] <= len(d) <= bucket["to"] for d in ids)
 
 
+@pytest.mark.slow
 def test_inspect_estimates_from_a_sample_in_parallel(run, tmp_path, monkeypatch):
     data = write_lines(tmp_path / "a.txt", english() * 20).read_bytes()
     (tmp_path / "b.txt.gz").write_bytes(gzip.compress(data, 1))
@@ -96,6 +99,7 @@ def test_inspect_verifies_checksums(run, store, tmp_path):
     assert "part-00000.tokens: it does not match its checksum" in out
 
 
+@pytest.mark.slow
 def test_a_vocabulary_is_trained_checked_and_used(run, corpus, tmp_path):
     vocab, store = tmp_path / "vocab", tmp_path / "store"
     assert "600 ids" in run("train-vocab", corpus, vocab, "--vocab-size", 500)[1]

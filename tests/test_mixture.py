@@ -115,6 +115,7 @@ def test_compressed_and_plain_files_are_sized_alike(tmp_path):
     assert make(mixture, epochs=None).rates["plain"] == pytest.approx(0.5, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_state_of_a_hundred_corpora_is_small(sources):
     dataset = make(Mixture(dict.fromkeys(map(str, range(100)), sources["dog"])), 512, epochs=None)
     plain(dataset, 12)

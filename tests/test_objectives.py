@@ -49,6 +49,7 @@ def test_every_token_arrives_once(corpus, documents, encode, task, engine):
     assert_complete(make(corpus, task=task, engine=engine), task, documents, encode)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prepared", [False, True])
 @pytest.mark.parametrize("task", [*BOTH_ENGINES, "ul2"], ids=str)
 def test_works_with_ranks_workers_and_resume(corpus, store, documents, encode, task, prepared):

@@ -108,6 +108,7 @@ def test_endless_readers_share_one_file_without_overlap(tmp_path, encode, compre
     assert sorted(flat(seen)) == sorted(flat(encode(words)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("ranks", [2, 7])
 def test_an_endless_stream_shows_every_document_equally_often(tmp_path, encode, ranks, shuffle):

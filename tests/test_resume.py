@@ -43,6 +43,7 @@ def test_the_seqio_engine_resumes(corpus, small_pages, epochs):
     assert_resumes(build, [1, 14, -1], count=None if epochs else 30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_resumes_twice_in_a_row_over_the_same_dataset(shards, wrapper):
     expected, dataset = plain(WRAPPERS[wrapper](make(shards))), make(shards)
@@ -56,6 +57,7 @@ def test_resumes_twice_in_a_row_over_the_same_dataset(shards, wrapper):
     assert found == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}]
 )
@@ -76,6 +78,7 @@ def test_a_loader_moves_through_epochs_also_after_a_resume(shards, options):
         assert [plain(loader), plain(loader)] == [expected[1][skipped:], expected[2]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize("stop", [3, None])
 def test_later_epochs_of_a_stateful_loader_start_from_their_beginning(shards, persistent, stop):
@@ -133,6 +136,7 @@ def test_a_finite_run_resumes_on_another_world_size(shards):
     assert found + global_batches(after) == global_batches(ranks(1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapper", ["loader", "loader with workers", "stateful with workers"])
 def test_another_ranks_state_resumes_by_counting_forward(corpus, small_pages, wrapper, caplog):
     def rank(index):

@@ -34,9 +34,14 @@ class TestInTensorFlow:
         found = windows(make(path, text_preprocessor=lower_case, engine=engine, shuffle=False))
         assert flat(found) == encode("hello there a </s> b")
 
-    def test_a_lambda_reaches_spawned_workers(self, tmp_path, documents, encode):
+    def test_a_local_function_with_an_if_reaches_spawned_workers(self, tmp_path, documents, encode):
+        def unchanged(line):
+            if line == "":
+                line = "empty"
+            return {"targets": line}
+
         path = write_lines(tmp_path / "a.txt", documents)
-        dataset = make(path, text_preprocessor=lambda lines: text_preprocessor(lines).repeat(2))
+        dataset = make(path, text_preprocessor=lambda lines: lines.map(unchanged).repeat(2))
         loader = DataLoader(dataset, None, num_workers=1, multiprocessing_context="spawn")
         assert_once(windows(loader), encode(documents), times=2)
 

@@ -38,6 +38,7 @@ def saved_folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["file", "hub", "folder", "tokenizer", "reloaded", "built in"])
 def test_every_form_of_t5s_vocabulary_gives_its_ids(form, spiece, saved_folder, encode, tmp_path):
     def add_sentinels(proto):  # As in mT5's model.
@@ -76,6 +77,7 @@ def test_a_long_document_is_given_to_tokenizers_in_parts(saved_folder, documents
     assert vocabulary.encode(text) == whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["default flags", "XLM-R"])
 def test_a_model_whose_id_0_is_a_token_loses_none(model, plain_model, tmp_path, documents, engine):
     path = (

@@ -66,6 +66,13 @@ def check_task(task: Any, request: Request) -> None:
                 f"Task {task.name!r} has no cache in {seqio.utils.get_global_cache_dirs()}. Build "
                 "it with seqio_cache_tasks, and pass its folder to seqio.add_global_cache_dirs."
             ) from error
+    without_length = [name for name in task.output_features if request.length(name) is None]
+    for key in (request.sequence_length or {}).keys() - task.output_features.keys():
+        # Preprocessors may read lengths of their own, so only a near miss is a mistake.
+        if meant := difflib.get_close_matches(key, without_length, 1, cutoff=0.75):
+            raise ValueError(
+                f"Task {task.name!r} has no feature {key!r}. Did you mean {meant[0]!r}?"
+            )
     for step in task.preprocessors:
         _check_sentinels(task, step, request)
 

@@ -73,7 +73,8 @@ class Finisher:
 
     def _primed(self, rows: Rows) -> Rows:
         targets = rows.columns["targets"]
-        primed = np.minimum(targets.lengths, self.request.prime_length or 0)
+        text_lengths = np.maximum(targets.lengths - self.features["targets"].add_eos, 0)
+        primed = np.minimum(text_lengths, self.request.prime_length or 0)
         inputs = Column(targets.values, targets.starts, primed)
         rest = Column(targets.values, targets.starts + primed, targets.lengths - primed)
         return Rows({"inputs": inputs, **rows.columns, "targets": rest}, rows.tags)

@@ -1,11 +1,11 @@
 """A Task or Mixture as pages, entered again through tf.data's checkpoints or by replay."""
 
+import pickle
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-import cloudpickle
-
+from t5torchdata import pickling
 from t5torchdata.bridge import checkpoints, checks, pipeline
 from t5torchdata.bridge.finishing import Finisher
 from t5torchdata.bridge.request import Request
@@ -69,16 +69,16 @@ class TaskPages:
     def __getstate__(self) -> dict[str, Any]:
         """The Task travels whole, as a worker may never run the code that registered it."""
         try:
-            provider = cloudpickle.dumps(self.provider)
+            provider = pickling.dumps(self.provider)
         except Exception:  # It holds tensors, say. Then the worker has to find it by name.
-            provider = cloudpickle.dumps(self.provider.name)
+            provider = pickling.dumps(self.provider.name)
         folders = (seqio.utils.get_global_cache_dirs(), seqio.utils._TFDS_DATA_DIR_OVERRIDE)
         return {"provider": provider, "request": self.request, "folders": folders}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         seqio.set_global_cache_dirs(state["folders"][0])
         seqio.set_tfds_data_dir_override(state["folders"][1])
-        TaskPages.__init__(self, cloudpickle.loads(state["provider"]), state["request"])
+        TaskPages.__init__(self, pickle.loads(state["provider"]), state["request"])
 
 
 def _options() -> Any:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import signal
 import sys
 from typing import Annotated, Any
 
@@ -198,6 +199,8 @@ def _set_up_output() -> None:
 
 
 def main() -> None:
+    # Exiting through Python also ends the processes that a command has started.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         app(prog_name="t5torchdata")
     except (ValueError, OSError) as error:

@@ -1,14 +1,15 @@
 """What both datasets share: ranks, epochs, batches and state."""
 
+import pickle
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
-import cloudpickle
 from torch.utils.data import IterableDataset, get_worker_info
 
+from t5torchdata import pickling
 from t5torchdata.batching import Batch, BatchFormat
 from t5torchdata.errors import optional_whole_number, whole_number
 from t5torchdata.rows import Rows
@@ -199,8 +200,8 @@ class StreamDataset(IterableDataset[Batch]):
 
     def __getstate__(self) -> dict[str, Any]:
         state = self.__dict__ | {"_parent_shard": launched_shard()}
-        # cloudpickle also carries the lambdas and closures that preprocessors often are.
-        return {"_shared": state.pop("_shared"), "rest": cloudpickle.dumps(state)}
+        # Shared memory has to go through the pickler that torch has taught to share it.
+        return {"_shared": state.pop("_shared"), "rest": pickling.dumps(state)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(cloudpickle.loads(state["rest"]), _shared=state["_shared"])
+        self.__dict__.update(pickle.loads(state["rest"]), _shared=state["_shared"])

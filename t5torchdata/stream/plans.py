@@ -66,7 +66,7 @@ class SequentialPlan:
         if changed:
             raise ValueError(
                 f"This state cannot resume here: {'; '.join(changed)}. Use the values it was saved "
-                "with. Only a prepared corpus resumes on any number of ranks and workers."
+                "with, where no workers count as 1. Only a prepared corpus resumes on any."
             )
 
     def begin(self, progress: Progress | None, reader: Reader) -> Progress:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-import cloudpickle
+from t5torchdata import pickling
 
 Item = TypeVar("Item")
 _inherited_tensorflow = False
@@ -36,7 +36,7 @@ def fork_safe(generate: Callable[[], Iterator[Item]]) -> Iterator[Item]:
 
 def _in_fresh_process(generate: Callable[[], Iterator[Item]]) -> Iterator[Item]:
     try:
-        job = pickle.dumps(sys.path) + cloudpickle.dumps(generate)
+        job = pickle.dumps(sys.path) + pickling.dumps(generate)
     except Exception as error:
         raise ValueError(
             "TensorFlow cannot run in a forked worker, and the preprocessors could not be sent to "
