@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 
 import peers
 import torch
@@ -29,14 +30,15 @@ def _example_by_example(task, lengths) -> None:
 
 
 def seqio_bridge() -> None:
-    spans = peers.stock_task(write_shards("txt", documents(), "txt"))
-    lines = write_shards("pairs", sentences()[:60_000], "txt")
+    spans = peers.stock_task(write_shards("half", documents()[::2], "txt"))
+    lines = write_shards("pairs", sentences()[:40_000], "txt")
     steps = [seqio.preprocessors.tokenize, seqio.preprocessors.append_eos_after_trim]
     pairs = spans.replace(
         source=seqio.TextLineDataSource({"train": f"{lines}/*"}),
         preprocessors=[seqio.map_over_dataset(lambda x: {"inputs": x, "targets": x}), *steps],
     )
     short = {"inputs": 512, "targets": 512}
+    logging.getLogger("t5torchdata").setLevel(logging.ERROR)  # Some sentences are cut.
     rows = []
     for name, task, lengths in [
         ("span corruption", spans, peers.LENGTHS),

@@ -21,15 +21,15 @@ _HARMLESS = re.compile(
 )
 
 
-def first(dataset: Any, iterator: Any) -> Cursor:
-    """The cursor of a new iterator. It also settles whether checkpoints are possible."""
+def first(dataset: Any) -> Cursor:
+    """The cursor of the start, which needs no checkpoint. It settles whether any is possible."""
     serialised = dataset._as_serialized_graph(external_state_policy=IGNORE_STATE).numpy()
     functions = tf.compat.v1.GraphDef.FromString(serialised).library.function
     for name in sorted({node.op for function in functions for node in function.node_def}):
         if getattr(op_def_registry.get(name), "is_stateful", False) and not _HARMLESS.search(name):
             culprit = "Python code, such as a generator" if "PyFunc" in name else name
             return {"page": 0, "replay_because": f"it runs {culprit}, whose state is hidden."}
-    return taken(iterator, 0)
+    return {"page": 0}
 
 
 def taken(iterator: Any, page: int) -> Cursor:
@@ -43,6 +43,8 @@ def taken(iterator: Any, page: int) -> Cursor:
 def restored(dataset: Any, build: Callable[[], Any], cursor: Cursor, name: str) -> Any:
     iterator = dataset.as_numpy_iterator()
     if (reason := cursor.get("replay_because")) is None:
+        if "checkpoint" not in cursor:
+            return iterator
         try:
             iterator.restore(tf.constant(zlib.decompress(base64.b64decode(cursor["checkpoint"]))))
             return iterator

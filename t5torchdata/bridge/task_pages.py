@@ -14,8 +14,8 @@ from t5torchdata.tf.runtime import building, seqio, tf
 from t5torchdata.tf.to_rows import paged
 
 _ROWS_PER_PAGE = 256
-# A checkpoint holds the shuffle buffers, so it is too slow to take often.
-PAGES_PER_CHECKPOINT = 64
+# A checkpoint takes most of a second, so it cannot be taken often.
+PAGES_PER_CHECKPOINT = 512
 
 
 class TaskPages:
@@ -50,11 +50,10 @@ class TaskPages:
         dataset = build()
         with checks.explained(self.provider):
             if cursor is None:
-                iterator = dataset.as_numpy_iterator()
-                cursor = checkpoints.first(dataset, iterator)
+                iterator, cursor = dataset.as_numpy_iterator(), checkpoints.first(dataset)
             else:
                 iterator = checkpoints.restored(dataset, build, cursor, self.provider.name)
-            number, can_save = cursor["page"], "checkpoint" in cursor
+            number, can_save = cursor["page"], "replay_because" not in cursor
             while (page := next(iterator, None)) is not None:
                 yield Page(cursor, self._finisher.rows(page))
                 number += 1
@@ -83,6 +82,5 @@ class TaskPages:
 
 def _options() -> Any:
     options = tf.data.Options()
-    options.deterministic = True
     options.experimental_external_state_policy = checkpoints.IGNORE_STATE
     return options

@@ -18,6 +18,7 @@ from t5torchdata.rows import Counts, Ids
 # Spans are copied in whole chunks, which spares the processor from guessing where each one ends.
 # Rows and windows need this much room after them.
 CHUNK = 32
+_DENSITY_BITS = 16
 _ONE, _HALF = np.uint64(1), np.uint64(32)
 
 
@@ -67,12 +68,21 @@ def _roll(edges: Counts, count: int, length: int, offset: int, scratch: Counts) 
 def _draw_iid(
     length: int, density: float, budget: int, most_runs: int, state: np.uint64, edges: Counts
 ) -> int:
-    threshold, count = np.uint64(density * 2.0**32), np.uint64(0)
-    for position in range(length):
-        state += STRIDE
-        masked = np.uint64((scramble(state) >> _HALF) < threshold)
-        edges[count] = position
-        count += masked ^ (count & _ONE)
+    # 64 tokens at a time: each bit of the density, from the lowest, ORs or ANDs in a random word.
+    threshold = min(max(round(density * 2**_DENSITY_BITS), 1), 2**_DENSITY_BITS - 1)
+    count, previous = np.uint64(0), np.uint64(0)
+    for start in range(0, length, 64):
+        mask = np.uint64(0)
+        for bit in range(_DENSITY_BITS):
+            state += STRIDE
+            mask = mask | scramble(state) if threshold >> bit & 1 else mask & scramble(state)
+        flips, previous = mask ^ (mask << _ONE | previous), mask >> np.uint64(63)
+        if length - start < 64:
+            flips &= (_ONE << np.uint64(length - start)) - _ONE
+        while flips:
+            edges[count] = start + np.int64(trailing_zeros(flips))
+            count += _ONE
+            flips &= flips - _ONE
     edges[count] = length
     runs = min((np.int64(count) + 1) // 2, most_runs)
     for run in range(runs):

@@ -59,7 +59,7 @@ class RecipeTask:
                     seed=key % 2**30,
                     trim_output_features=False,
                 )
-                pages = paged(examples, _EXAMPLES_PER_FETCH).with_options(_options())
+                pages = paged(examples, _EXAMPLES_PER_FETCH)
             rows = [to_rows(page) for page in pages.as_numpy_iterator()]
         except Exception as error:
             if self._recipe.preprocessor is None:
@@ -125,10 +125,3 @@ class RecipeTask:
             np.intersect1d(rows_with(column, last), rows_with(column, beyond)).size
             for column in rows.columns.values()
         )
-
-
-def _options() -> Any:
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    options.experimental_optimization.map_fusion = True
-    return options

@@ -13,7 +13,13 @@ _PADDING = np.iinfo(np.int32).min
 
 
 def paged(examples: Any, size: int) -> Any:
-    return examples.padded_batch(size, padding_values=tf.constant(_PADDING, tf.int32))
+    options = tf.data.Options()
+    options.deterministic = True
+    # Maps then run on all cores anyway, and the tuner's bookkeeping can cost as much as they do.
+    options.autotune.enabled = False
+    options.experimental_optimization.map_fusion = True
+    padding = tf.constant(_PADDING, tf.int32)
+    return examples.padded_batch(size, padding_values=padding).with_options(options)
 
 
 def to_rows(page: Mapping[str, Any]) -> Rows:
