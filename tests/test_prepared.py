@@ -23,6 +23,7 @@ from helpers import (
     make,
     pairs,
     plain,
+    python,
     vocabulary_of,
     windows,
     write_lines,
@@ -200,7 +201,8 @@ def test_a_ray_cluster_gives_the_same_store_although_a_worker_dies(large, tmp_pa
     )
     try:
         threading.Thread(target=kill_a_writer, daemon=True).start()
-        quietly(text, folder, ray_address=cluster.address_info["address"])
+        options = ["--vocab", T5, "--ray-address", cluster.address_info["address"]]
+        python("-m", "t5torchdata", "prepare", text, folder, *options)
     finally:
         ray.shutdown()
     assert killed

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import json
 import shutil
@@ -116,6 +117,15 @@ def test_a_loader_leaves_the_global_generator_alone(corpus):
     before = torch.get_rng_state()
     plain(make(corpus).loader(2), 2)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_workers_that_share_one_stream_keep_its_order_and_resume(corpus, small_pages):
+    """The plan of a finite SeqioDataset, here without the cost of TensorFlow in each worker."""
+    dataset = make(corpus, 7, shard_info=ShardInfo(1, 2))
+    expected = plain(dataset)
+    dataset.plan = dataclasses.replace(dataset.plan, split_workers=False)
+    assert plain(dataset.loader(2)) == expected
+    assert_resumes(lambda: dataset.loader(2), [1, 14, -2])
 
 
 def test_a_finite_run_resumes_on_another_world_size(shards):

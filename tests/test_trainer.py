@@ -156,7 +156,7 @@ def test_a_checkpoint_from_other_data_is_refused_unless_asked(
     assert batch["labels"] == plain(make(five_rows))[0]["targets"]
 
 
-def test_mistakes_stop_training_before_the_first_step(training, corpus, tmp_path):
+def test_mistakes_stop_training_before_the_first_step(training, corpus, tmp_path, monkeypatch):
     from transformers import ByT5Tokenizer, Trainer
 
     from t5torchdata import T5Trainer
@@ -164,6 +164,12 @@ def test_mistakes_stop_training_before_the_first_step(training, corpus, tmp_path
     args = training.arguments(tmp_path, max_steps=1)
     with pytest.raises(ValueError, match=r"batch_size=16.*per_device_train_batch_size=4"):
         training.train(make(corpus, 16), args)
+    with monkeypatch.context() as patch:
+        trainer = T5Trainer(tiny_t5(), args, train_dataset=make(corpus))
+        patch.setenv("RANK", "0")
+        patch.setenv("WORLD_SIZE", "2")
+        with pytest.raises(ValueError, match="has not joined them"):
+            trainer.train()
     with pytest.raises(ValueError, match="would batch them again"):
         training.train(make(corpus), args, trainer_class=Trainer)
     with pytest.raises(AssertionError, match="32100 ids, but the model has 32000"):
@@ -172,6 +178,14 @@ def test_mistakes_stop_training_before_the_first_step(training, corpus, tmp_path
         T5Trainer(
             tiny_t5(), args, train_dataset=make(corpus), processing_class=ByT5Tokenizer()
         ).train()
+
+
+def test_accelerate_is_refused_files_that_are_already_split(corpus):
+    from accelerate.data_loader import IterableDatasetShard
+
+    dataset = make([corpus / "a.txt"], None, shard_info=ShardInfo(0, 1))
+    with pytest.raises(ValueError, match="would lose the rest"):
+        IterableDatasetShard(dataset, 4, num_processes=2).set_epoch(0)
 
 
 def test_the_documented_remedy_corrects_the_stock_trainers_loss(training, corpus, tmp_path):

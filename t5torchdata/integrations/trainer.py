@@ -17,6 +17,7 @@ from t5torchdata.errors import MissingPackage
 from t5torchdata.integrations.trainer_batches import EvaluationBatches, TrainingBatches
 from t5torchdata.stream.base import StreamDataset
 from t5torchdata.stream.loader import Loader
+from t5torchdata.stream.ranks import launched_shard
 
 logger = logging.getLogger(__name__)
 _STATE_FILE = "t5torchdata_state_{rank}.json"
@@ -58,6 +59,11 @@ class T5Trainer(Trainer):  # type: ignore[misc]
                 f"The dataset has batch_size={dataset.batch_size}, but TrainingArguments has "
                 f"{setting}={getattr(self.args, setting)}. Make them equal, or give the dataset "
                 "batch_size=None."
+            )
+        if (ranks := launched_shard().num_shards) > self.accelerator.num_processes:
+            raise ValueError(
+                f"There are {ranks} ranks, but Trainer has not joined them, so each would train "
+                "alone on a part of the data. Without GPUs, set use_cpu=True."
             )
         workers = self.args.dataloader_num_workers
         options = {name: getattr(self.args, f"dataloader_{name}") for name in _WORKER_OPTIONS}

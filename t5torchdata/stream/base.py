@@ -29,6 +29,7 @@ class StreamDataset(IterableDataset[Batch]):
         self.batch_size = optional_whole_number("batch_size", batch_size)
         self._explicit_shard = explicit_shard(shard_info)
         self._ranks_are_ambiguous = is_list and shard_info is None
+        self._has_own_files = is_list and self._explicit_shard == ShardInfo(0, 1)
         self._parent_shard: ShardInfo | None = None
         self._shared = Shared()
         self._position: Position | None = None
@@ -177,7 +178,15 @@ class StreamDataset(IterableDataset[Batch]):
                 f"The dataset makes batches of {self.batch_size}, and the DataLoader would batch "
                 "them again. Give one of the two batch_size=None, or use T5Trainer."
             )
-        return caller if caller and caller.ranks > 1 else None
+        if caller is None or caller.ranks <= 1:
+            return None
+        if self._has_own_files:
+            raise ValueError(
+                "ShardInfo(0, 1) says that each rank has its own files, but accelerate divides one "
+                'stream and would lose the rest. Give all ranks all files and shard_info="auto", '
+                "or iterate dataset.loader() without accelerator.prepare."
+            )
+        return caller
 
     def _accelerate_settings(self) -> Accelerated | None:
         if get_worker_info() is None:

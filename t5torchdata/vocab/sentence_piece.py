@@ -65,10 +65,15 @@ class SentencePieceVocabulary(Vocabulary):
         return _load(proto.SerializeToString())
 
     def encode_documents(self, texts: list[str]) -> Encoded:
-        if not texts:
-            return Encoded(np.empty(0, np.int32), np.empty(0, np.int64))
-        documents = self._processor.encode(texts, return_type="numpy", num_threads=1)
-        return Encoded(np.concatenate(documents), count_each(documents))
+        try:
+            # What `encode` calls, without the array that it then makes for each document. That is
+            # an eighth of the time for one-sentence lines.
+            batch = self._processor._processor._EncodeAsBufferBatch
+            buffers = batch(texts, 1, None, False, -1, 0.1, False, False, False)
+        except (AttributeError, TypeError):  # Another sentencepiece.
+            buffers = self._processor.encode(texts, return_type="numpy", num_threads=1)
+        documents = list(map(memoryview, buffers))
+        return Encoded(np.frombuffer(bytearray().join(documents), np.int32), count_each(documents))
 
     def _decode_text(self, ids: list[int]) -> str:
         size = self._processor.get_piece_size()
