@@ -72,7 +72,7 @@ class SentencePieceVocabulary(Vocabulary):
             buffers = batch(texts, 1, None, False, -1, 0.1, False, False, False)
         except (AttributeError, TypeError):  # Another sentencepiece.
             buffers = self._processor.encode(texts, return_type="numpy", num_threads=1)
-        documents = list(map(memoryview, buffers))
+        documents = [memoryview(buffer) for buffer in buffers]
         return Encoded(np.frombuffer(bytearray().join(documents), np.int32), count_each(documents))
 
     def _decode_text(self, ids: list[int]) -> str:
