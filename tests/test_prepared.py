@@ -185,7 +185,8 @@ def test_a_ray_cluster_gives_the_same_store_although_a_worker_dies(large, tmp_pa
         while not killed and time.time() < deadline:
             for child in psutil.Process().children(recursive=True):
                 try:
-                    if any(layout.TEMPORARY_PREFIX in file.path for file in child.open_files()):
+                    files = child.open_files() if "prepare" not in child.cmdline() else []
+                    if any(layout.TEMPORARY_PREFIX in file.path for file in files):
                         child.kill()
                         killed.append(child.pid)
                         break
