@@ -1,13 +1,18 @@
-"""Runs one function over many items: here, on all cores, or on a Ray cluster."""
+"""Runs one function over many items: in threads, in processes, or on a Ray cluster."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from t5torchdata.cores import available_cores
 from t5torchdata.errors import MissingPackage, whole_number
 
 Result = TypeVar("Result")
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def process_count(processes: int | None) -> int:
@@ -15,11 +20,22 @@ def process_count(processes: int | None) -> int:
 
 
 def in_threads(
-    function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]], threads: int
+    function: Callable[[Any], Result], items: Iterable[Any], threads: int
 ) -> Iterator[Result]:
-    """For work that releases the GIL. After an error, jobs that have not started never do."""
-    with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(lambda job: function(*job), jobs)
+    """Like `map`, for work that releases the GIL. It takes only a few items ahead."""
+    if threads <= 1:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(threads)
+    running: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > 4 * threads:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def on_cores(

@@ -25,6 +25,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def _no_reading_ahead_from_earlier_tests():
+    from t5torchdata.read_ahead import wait_until_idle
+
+    wait_until_idle()
+
+
 @pytest.fixture(scope="session")
 def spiece():
     return hf_hub_download(T5, "spiece.model")

@@ -4,7 +4,6 @@ import itertools
 import json
 import lzma
 import os
-import tracemalloc
 
 import pyarrow
 import pyarrow.parquet
@@ -270,6 +269,17 @@ def test_a_file_that_changes_during_the_run_is_an_error(tmp_path, documents, sma
         list(batches)
 
 
+# In a process of its own, since tracemalloc counts what every thread allocates.
+PEAK_WHILE_SKIPPING = """
+import sys, tracemalloc
+from t5torchdata.sources import corpus, records
+records.MAX_DOCUMENT_BYTES = 1 << 20
+tracemalloc.start()
+print(sum(len(block.records) for block in corpus.Corpus(sys.argv[1]).all_blocks()))
+print(tracemalloc.get_traced_memory()[1])
+"""
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["txt", "txt.gz"])
 def test_a_document_over_the_limit_is_refused_in_bounded_memory(tmp_path, monkeypatch, suffix):
@@ -277,12 +287,11 @@ def test_a_document_over_the_limit_is_refused_in_bounded_memory(tmp_path, monkey
     longest = "a" * (1 << 20)
     data = f"{longest}\r\n{longest * 40}\nlast\n".encode()
     path = write(tmp_path / f"a.{suffix}", gzip.compress(data, 1) if "gz" in suffix else data)
-    tracemalloc.start()
     with pytest.raises(DataError, match="line 2: it is over the limit"):
         read(path)
     assert read(path, "skip") == [longest, "last"]
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    lines, peak = map(int, python("-c", PEAK_WHILE_SKIPPING, path).stdout.split())
+    assert lines == 3
     assert peak < 15 << 20
 
 

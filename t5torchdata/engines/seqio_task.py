@@ -8,6 +8,7 @@ import numpy as np
 from t5torchdata.engines.t5_steps import steps_for, t5_numbering
 from t5torchdata.objectives.naming import describe
 from t5torchdata.objectives.recipe import LONGEST_CHUNK, Recipe
+from t5torchdata.read_ahead import stop_if_abandoned
 from t5torchdata.rows import Column, Rows
 from t5torchdata.tf.runtime import building, seqio, short_cause, tf
 from t5torchdata.tf.to_rows import paged, to_rows
@@ -60,7 +61,10 @@ class RecipeTask:
                     trim_output_features=False,
                 )
                 pages = paged(examples, _EXAMPLES_PER_FETCH)
-            rows = [to_rows(page) for page in pages.as_numpy_iterator()]
+            rows = []
+            for page in pages.as_numpy_iterator():
+                stop_if_abandoned()
+                rows.append(to_rows(page))
         except Exception as error:
             if self._recipe.preprocessor is None:
                 raise

@@ -13,13 +13,12 @@ class TrainingBatches:
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
         self._first_epoch = loader.dataset.epoch
-        self._steps = loader.dataset.steps_per_epoch()
         self.batch_size = loader.dataset.batch_size
 
     def set_epoch(self, epoch: int) -> None:
         # Trainer stops just short of the end of a loader that has a length, and so never moves it
         # on. Without a length, Trainer's own count of epochs restarts at each resume.
-        if self._steps is not None:
+        if self.loader.dataset.plan.total_rows is not None:
             self.loader.set_epoch(self._first_epoch + epoch)
 
     def __iter__(self) -> Iterator[Batch]:

@@ -2,11 +2,10 @@
 
 import copy
 import itertools
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
+from t5torchdata.parallel import in_threads
 from t5torchdata.sources.base import BLOCK_BYTES, Reject
 from t5torchdata.sources.corpus import Corpus, Span
 from t5torchdata.vocab.base import Encoded, Vocabulary
@@ -26,16 +25,7 @@ class Portion(NamedTuple):
         """Its documents in order, some at a time."""
         blocks = itertools.chain.from_iterable(map(self.corpus.blocks, self.spans))
         texts = self.corpus.documents(blocks, reject)
-        if threads == 1:
-            yield from map(vocabulary.encode_documents, texts)
-            return
-        with ThreadPoolExecutor(threads) as pool:
-            running: deque[Future[Encoded]] = deque()
-            for some in texts:
-                running.append(pool.submit(vocabulary.encode_documents, some))
-                if len(running) > 2 * threads:
-                    yield running.popleft().result()
-            yield from (future.result() for future in running)
+        return in_threads(vocabulary.encode_documents, texts, threads)
 
 
 def portion(corpus: Corpus, spans: list[Span]) -> Portion:

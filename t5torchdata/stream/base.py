@@ -105,11 +105,6 @@ class StreamDataset(IterableDataset[Batch]):
             )
         return Reader(shard.index, shard.num_shards, worker, workers, self.batch_size or 1)
 
-    def steps_per_epoch(self) -> int | None:
-        """Batches for each rank, known for a finite stream over a prepared corpus."""
-        rows = self.plan.total_rows
-        return None if rows is None else -(-rows // self.reader().global_batch)
-
     def __len__(self) -> int:
         if (rows := self.plan.total_rows) is None:
             raise TypeError("Only a finite stream over a prepared corpus has a length.")

@@ -1,7 +1,6 @@
 """A stream as pages of rows, each of which can be computed again from its cursor."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
 from t5torchdata.rows import Rows
@@ -64,16 +63,3 @@ class Feed:
         with tqdm(desc="Replaying to the saved position", total=total, unit=" examples") as bar:
             while self.offset > self._stop and self._turn_page():
                 bar.update(total - max(0, self.offset - self._stop) - bar.n)
-
-
-def ahead(pages: Iterator[Page]) -> Iterator[Page]:
-    """Compute the next page in a thread while this one is used, so that training never stalls."""
-    page = next(pages, None)
-    thread = ThreadPoolExecutor(1, "t5torchdata")
-    try:
-        while page is not None:
-            coming = thread.submit(next, pages, None)
-            yield page
-            page = coming.result()
-    finally:
-        thread.shutdown(wait=False)

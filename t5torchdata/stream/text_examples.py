@@ -10,10 +10,11 @@ from t5torchdata.errors import DataError
 from t5torchdata.keys import derive, fingerprint
 from t5torchdata.objectives.recipe import Recipe
 from t5torchdata.randomness import order
+from t5torchdata.read_ahead import ahead
 from t5torchdata.rows import Rows
 from t5torchdata.sources.base import BLOCK_BYTES
 from t5torchdata.sources.corpus import Corpus
-from t5torchdata.stream.pages import Cursor, Feed, Page, PageSource, ahead
+from t5torchdata.stream.pages import Cursor, Feed, Page, PageSource
 from t5torchdata.stream.schedule import Passes, Schedule, interleaved
 from t5torchdata.stream.text_windows import FIRST_PAGE_BYTES, TextWindows
 from t5torchdata.vocab.base import Vocabulary

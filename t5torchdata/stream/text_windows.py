@@ -4,16 +4,16 @@ import multiprocessing
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
-from t5torchdata.cores import available_cores
 from t5torchdata.keys import derive
 from t5torchdata.objectives.recipe import LONGEST_CHUNK, Recipe
 from t5torchdata.objectives.windows import WindowCycle
+from t5torchdata.parallel import available_cores, in_threads
 from t5torchdata.randomness import order
+from t5torchdata.read_ahead import stop_if_abandoned
 from t5torchdata.rows import Column, Rows
 from t5torchdata.sources.base import BLOCK_BYTES, Block
 from t5torchdata.sources.corpus import Corpus
@@ -55,6 +55,7 @@ class _Hand:
     def read(self, size: int) -> Iterator[Block]:
         self.bytes_read = 0
         while self.bytes_read < size:
+            stop_if_abandoned()
             while len(self._open) < self._width and self._unopened < len(self._spans):
                 self._open.append(self._opened(self._unopened, 0))
                 self._unopened += 1
@@ -115,11 +116,7 @@ class TextWindows:
                 yield Page(cursor, rows)
 
     def _tokenise(self, texts: Iterable[list[str]]) -> Column:
-        if (threads := _tokeniser_threads()) > 1:
-            with ThreadPoolExecutor(threads) as pool:
-                encoded = list(pool.map(self.vocabulary.encode_documents, texts))
-        else:
-            encoded = list(map(self.vocabulary.encode_documents, texts))
+        encoded = list(in_threads(self.vocabulary.encode_documents, texts, _tokeniser_threads()))
         if not encoded:
             return Column.of([])
         return Column.end_to_end(*map(np.concatenate, zip(*encoded, strict=True)))
