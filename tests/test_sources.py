@@ -201,6 +201,7 @@ def test_a_bad_line_is_named_or_skipped(tmp_path, small_pages, caplog, suffix, l
 
 
 BAD_FILES = [
+    ("a.txt", b"\n<!DOCTYPE html>\n<title>Sign in</title>\n", "a web page"),
     ("a.txt", TEXT.decode().encode("utf-16"), "UTF-16"),
     ("a.txt", "plain words".encode("utf-16-le"), "UTF-16"),
     ("a.txt", "café".encode("latin-1"), "line 1: .*Latin-1"),
@@ -239,6 +240,15 @@ def test_a_damaged_later_member_is_never_taken_for_the_end(tmp_path, codec):
     member = CODECS[codec](TEXT)
     with pytest.raises(DataError, match="truncated or corrupt"):
         read(write(tmp_path / f"a.txt.{codec}", member + b"?" + member[1:] + member))
+
+
+def test_a_file_beside_its_compressed_copy_is_refused(tmp_path):
+    write(tmp_path / "a.txt", TEXT)
+    write(tmp_path / "a.txt.gz", gzip.compress(b"other text"))
+    assert read(tmp_path) == [*TEXTS, "other text"]
+    write(tmp_path / "a.txt.zst", CODECS["zst"](TEXT))
+    with pytest.raises(DataError, match=r"a\.txt and .*a\.txt\.zst start with the same text"):
+        read(tmp_path)
 
 
 def test_xz_members_may_be_padded(tmp_path):

@@ -18,7 +18,7 @@ from t5torchdata.keys import fingerprint
 from t5torchdata.sources import formats, hugging_face
 from t5torchdata.sources.base import BLOCK_BYTES, Block, Blocks, Reject, Source
 from t5torchdata.sources.files import File
-from t5torchdata.sources.lines import LineFile
+from t5torchdata.sources.lines import LineFile, refuse_compressed_copies
 from t5torchdata.sources.listing import list_files
 from t5torchdata.sources.parquet import ParquetFile
 from t5torchdata.sources.records import BadRecords
@@ -61,6 +61,7 @@ class Corpus:
             patterns = _patterns(shards)
             self.name = patterns[0] + (", ..." if len(patterns) > 1 else "")
             self.sources = [self._source(file) for file in list_files(patterns)]
+            refuse_compressed_copies(self.sources)
         self.extent = sum(source.extent for source in self.sources)
         if empty := [source.name for source in self.sources if not source.extent]:
             logger.warning("%d of the shards are empty, such as %s.", len(empty), empty[0])

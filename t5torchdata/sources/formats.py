@@ -61,6 +61,12 @@ def check_json_lines(url: str, head: bytes) -> None:
 
 
 def check_plain_text(url: str, head: bytes) -> None:
+    is_page = re.match(rb"<!doctype html|<html[ >]", _first_characters(head), re.IGNORECASE)
+    if is_page and not url.lower().endswith((".html", ".htm")):
+        raise DataError(
+            f"{url}, line 1: the file is a web page, perhaps one that asks you to sign in. Get the "
+            "raw file. To train on markup, pass text_preprocessor=t5torchdata.text_preprocessor."
+        )
     if re.match(rb'\{[ \t]*"[^"\n]*"[ \t]*:', _first_characters(head)):
         raise DataError(
             f"{url}, line 1: the file is named as plain text, but looks like JSON Lines. If it is, "

@@ -1,7 +1,7 @@
 """Files with one record on each line: plain text and JSON Lines, compressed or not."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -110,13 +110,15 @@ class LineFile(Source):
         while count and (skipped := len(stream.read(min(count, _SCAN_BYTES)))):
             count -= skipped
 
+    def head(self) -> bytes:
+        with self._open(4 * formats.HEAD_BYTES) as (_, stream):
+            return stream.read(formats.HEAD_BYTES)
+
     def _check_head(self) -> None:
         """Before any range is read, since the middle of a wrong file can pass for text."""
         if self._head_checked:
             return
-        with self._open(4 * formats.HEAD_BYTES) as (_, stream):
-            head = stream.read(formats.HEAD_BYTES)
-        formats.check_signature(self.name, head)
+        formats.check_signature(self.name, head := self.head())
         if self._is_json:
             formats.check_json_lines(self.name, head)
         elif self._is_guess:
@@ -133,6 +135,19 @@ class LineFile(Source):
                     position, lines = position + len(data), lines + data.count(b"\n")
             self._counted = (position, lines)
         return f"{self.name}, line {lines + first + index + 1}"
+
+
+def refuse_compressed_copies(sources: Iterable[Source]) -> None:
+    """`gunzip -k`, and `zstd` by default, leave a file beside its compressed self."""
+    by_plain_name: dict[str, LineFile] = {}
+    for file in (source for source in sources if isinstance(source, LineFile) and source.extent):
+        plain_name = file.name if file.seekable else file.name.rpartition(".")[0]
+        twin = by_plain_name.setdefault(plain_name, file)
+        if twin is not file and twin.head() == file.head() != b"":
+            raise DataError(
+                f"{twin.name} and {file.name} start with the same text, so it would repeat. Move "
+                "one away, or choose the files with a glob."
+            )
 
 
 def _whole_lines(data: bytes, stream: BinaryIO) -> tuple[list[bytes], int, bool]:

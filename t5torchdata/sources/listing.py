@@ -35,9 +35,6 @@ def list_files(patterns: Sequence[str]) -> list[File]:
                 f"{seen[real].url} is in shards twice, the second time as {file.url}, so its text "
                 "would repeat. List it once, or weight it with a Mixture."
             )
-    packed = (url for url in seen if name_format(file_name(url)).codec)
-    if twin := next((url for url in packed if url.rpartition(".")[0] in seen), None):
-        logger.warning("%s has an uncompressed twin in shards. Both will be read.", twin)
     return files
 
 
