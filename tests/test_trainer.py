@@ -145,6 +145,29 @@ def test_finite_epochs_go_on_across_a_resume(training, five_rows, tmp_path, prep
     assert [batch["labels"] for batch in before["batches"] + after["batches"]] == expected
 
 
+@pytest.mark.parametrize(("workers", "dispatch"), [(0, None), (1, None), (0, False)])
+def test_the_stock_trainer_resumes_exactly_or_is_stopped(
+    training, five_rows, tmp_path, workers, dispatch
+):
+    from transformers import Trainer
+
+    settings = {"dispatch_batches": dispatch}
+    args = training.arguments(
+        tmp_path, 2, max_steps=7, dataloader_num_workers=workers, accelerator_config=settings
+    )
+
+    def batches(**options):
+        dataset = make(five_rows, None, output_format="hf")
+        return training.train(dataset, args, trainer_class=Trainer, **options)["batches"]
+
+    expected = batches()
+    for stop in (2, 3):  # An epoch has three steps.
+        assert batches(stop_at=stop) + batches(resume=True) == expected
+    batches(stop_at=4)
+    with pytest.raises(ValueError, match="skips 4 batches, but an epoch has only 3"):
+        batches(resume=True)
+
+
 def test_a_checkpoint_from_other_data_is_refused_unless_asked(
     training, corpus, five_rows, tmp_path
 ):

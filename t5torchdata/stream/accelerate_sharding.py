@@ -5,13 +5,16 @@ way to opt out. So under accelerate the dataset serves the whole stream.
 """
 
 import inspect
-from typing import NamedTuple
+import itertools
+import traceback
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from t5torchdata.batching import Batch, BatchFormat
 from t5torchdata.rows import Rows
 from t5torchdata.stream.ranks import Reader
 
-_FRAMES_SEARCHED = 12
+_FRAMES_SEARCHED = 14
 
 
 class Accelerated(NamedTuple):
@@ -32,17 +35,45 @@ class Accelerated(NamedTuple):
         return items
 
 
+class Skipping(NamedTuple):
+    """How the stock Trainer resumes: accelerate drops the first `steps` of an iteration."""
+
+    steps: int = 0
+    items_per_step: int = 1
+
+    def check(self, items_by_worker: Iterable[int]) -> None:
+        """After the iteration. Trainer would go on from the start of the second epoch."""
+        served = sum(-(-items // self.items_per_step) for items in items_by_worker)
+        if 0 < served < self.steps:
+            raise ValueError(
+                f"Resuming skips {self.steps} batches, but an epoch has only {served}, so text "
+                "would repeat: without a length, Trainer forgets which epoch it was in. Use "
+                "T5Trainer, epochs=None or a prepared corpus."
+            )
+
+
 def calling_accelerate() -> Accelerated | None:
     """How accelerate will divide the stream, if one of its loaders is among the callers."""
-    frame = inspect.currentframe()
-    for _ in range(_FRAMES_SEARCHED):
-        if frame is None:
-            break
-        if frame.f_globals.get("__name__") == "accelerate.data_loader":
-            caller = frame.f_locals.get("self")
-            if caller is not None and type(caller).__name__ == "DataLoaderDispatcher":
-                return Accelerated(caller.state.num_processes, caller.batch_size or 0)
-            if caller is not None and type(caller).__name__ == "IterableDatasetShard":
-                return Accelerated(caller.num_processes, caller.batch_size or 0)
-        frame = frame.f_back
+    for caller in _calling_loaders():
+        if type(caller).__name__ == "DataLoaderDispatcher":
+            return Accelerated(caller.state.num_processes, caller.batch_size or 0)
+        if type(caller).__name__ == "IterableDatasetShard":
+            return Accelerated(caller.num_processes, caller.batch_size or 0)
     return None
+
+
+def accelerate_skipping() -> Skipping:
+    for caller in _calling_loaders():
+        if steps := getattr(caller, "skip_batches", 0):
+            ranks, _ = calling_accelerate() or (1, 0)
+            return Skipping(steps, ranks * (caller.batch_size or 1))
+    return Skipping()
+
+
+def _calling_loaders() -> list[Any]:
+    frames = itertools.islice(traceback.walk_stack(inspect.currentframe()), _FRAMES_SEARCHED)
+    return [
+        frame.f_locals.get("self")
+        for frame, _ in frames
+        if frame.f_globals.get("__name__") == "accelerate.data_loader"
+    ]

@@ -13,7 +13,12 @@ from t5torchdata import pickling
 from t5torchdata.batching import Batch, BatchFormat
 from t5torchdata.errors import optional_whole_number, whole_number
 from t5torchdata.rows import Rows
-from t5torchdata.stream.accelerate_sharding import Accelerated, calling_accelerate
+from t5torchdata.stream.accelerate_sharding import (
+    Accelerated,
+    Skipping,
+    accelerate_skipping,
+    calling_accelerate,
+)
 from t5torchdata.stream.loader import Loader
 from t5torchdata.stream.plans import Plan
 from t5torchdata.stream.ranks import Reader, ShardInfo, explicit_shard, launched_shard
@@ -32,6 +37,7 @@ class StreamDataset(IterableDataset[Batch]):
         self._has_own_files = is_list and self._explicit_shard == ShardInfo(0, 1)
         self._parent_shard: ShardInfo | None = None
         self._shared = Shared()
+        self._skipping = Skipping()
         self._position: Position | None = None
         self._loaded = 0  # Not 0 while `_position` is a loaded state that waits for an iteration.
         self.reader()
@@ -62,6 +68,8 @@ class StreamDataset(IterableDataset[Batch]):
         A loaded state is kept, unless `epoch` comes after the one in which it was saved.
         """
         epoch = whole_number("epoch", epoch, minimum=0)
+        skipped, self._skipping = self._skipping, accelerate_skipping()
+        skipped.check(self._shared.take_served())
         accelerated = self._accelerated(calling_accelerate()) or (0, 0)
         self._shared.accelerate_ranks, self._shared.accelerate_batch_size = accelerated
         if (loaded := self.loaded_position()) is None or epoch > loaded.epoch:
@@ -143,6 +151,7 @@ class StreamDataset(IterableDataset[Batch]):
         self, position: Position, reader: Reader, accelerated: Accelerated | None
     ) -> Iterator[Batch]:
         assert position.progress is not None
+        served = 0
         for rows, mark in self.plan.steps(position.progress, reader, position.epoch):
             if accelerated:
                 self._note(rows)
@@ -153,7 +162,9 @@ class StreamDataset(IterableDataset[Batch]):
                 position.served = (position.served + 1) % len(items)
                 if not position.served:
                     position.progress = self.plan.advance(position.progress, mark, alone=True)
+                served += 1
                 yield item
+        self._shared.note_served(served, reader.worker)
         self.report()
 
     def report(self) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+_FIELDS = 5
 _WORKER_SLOTS = 256
 
 
@@ -28,14 +29,23 @@ class Shared:
     loaded_state = _Slot(4)  # Identifies the state that was last loaded outside a worker.
 
     def __init__(self) -> None:
-        self.memory = torch.zeros(5 + _WORKER_SLOTS, dtype=torch.int64, device="cpu")
+        self.memory = torch.zeros(_FIELDS + 2 * _WORKER_SLOTS, dtype=torch.int64, device="cpu")
         self.memory.share_memory_()  # type: ignore[no-untyped-call]
 
     def claim(self, state: int, worker: int) -> bool:
         """Whether `worker` has yet to resume from `state`: it applies to one iteration only."""
-        slot = 5 + worker % _WORKER_SLOTS
+        slot = _FIELDS + worker % _WORKER_SLOTS
         unclaimed, self.memory[slot] = int(self.memory[slot]) != state, state
         return unclaimed
+
+    def note_served(self, items: int, worker: int) -> None:
+        self.memory[_FIELDS + _WORKER_SLOTS + worker % _WORKER_SLOTS] = items
+
+    def take_served(self) -> list[int]:
+        """How many items each worker has served in a complete iteration since the last call."""
+        served = self.memory[_FIELDS + _WORKER_SLOTS :].tolist()
+        self.memory[_FIELDS + _WORKER_SLOTS :] = 0
+        return served
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.memory = state["memory"].share_memory_()
