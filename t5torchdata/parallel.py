@@ -1,6 +1,8 @@
 """Runs one function over many items: in threads, in processes, or on a Ray cluster."""
 
 import os
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -46,8 +48,25 @@ def on_cores(
         return (function(*job) for job in jobs)
     import joblib
 
-    pool = joblib.Parallel(min(processes, len(jobs)), return_as="generator_unordered", batch_size=1)
+    pool = joblib.Parallel(
+        min(processes, len(jobs)),
+        return_as="generator_unordered",
+        batch_size=1,
+        initializer=_end_with_parent,
+        initargs=(os.getpid(),),
+    )
     return pool(joblib.delayed(function)(*job) for job in jobs)
+
+
+def _end_with_parent(parent: int) -> None:
+    """After a SIGKILL, workers would otherwise go on writing beside the next attempt."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def on_ray(

@@ -6,12 +6,12 @@ import os
 import resource
 import shutil
 import struct
-import subprocess
 import sys
 import threading
 import time
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from helpers import (
@@ -135,15 +135,27 @@ def test_the_bytes_are_the_same_for_any_number_of_processes(corpus, tmp_path, mo
     assert contents(stores[0].folder) == contents(stores[1].folder) == contents(stores[2].folder)
 
 
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 @pytest.mark.slow
 def test_after_a_kill_only_the_missing_parts_are_written(large, tmp_path):
     (text, expected), folder = large, tmp_path / "store"
-    command = ["prepare", text, folder, "--vocab", T5, "--processes", "1"]
-    process = subprocess.Popen([sys.executable, "-m", "t5torchdata", *command])
+    command = ["prepare", text, folder, "--vocab", T5, "--processes", "2"]
+    process = psutil.Popen([sys.executable, "-m", "t5torchdata", *command])
     while process.poll() is None and not (folder / "part-00001.tokens").exists():
         time.sleep(0.005)
+    workers = process.children()
     process.kill()
     process.wait()
+    deadline = time.time() + 60
+    while any(map(is_alive, workers)):
+        assert time.time() < deadline, "the workers outlive the command"
+        time.sleep(0.05)
     with pytest.raises(DataError, match="unfinished store"):
         make(folder)
     done = {path: path.stat().st_mtime_ns for path in folder.glob("part-*")}
@@ -175,7 +187,6 @@ def test_a_full_disk_leaves_nothing_that_looks_finished(
 @pytest.mark.slow
 def test_a_ray_cluster_gives_the_same_store_although_a_worker_dies(large, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Keeps Ray on loopback.
-    import psutil
     import ray
 
     (text, expected), folder, killed = large, tmp_path / "store", []

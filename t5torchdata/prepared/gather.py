@@ -29,7 +29,7 @@ def _pointer(context: Any, address: Any) -> Any:
 
 @kernel
 def _pieces(starts: Counts, lengths: Counts, bounds: Counts) -> Counts:
-    """Rows of (part, offset, length) that make up the windows. The store's end joins its start."""
+    """Rows of (part, offset, length, 0) that make up windows. The store's end joins its start."""
     pieces = []
     for row in range(len(starts)):
         position, left = starts[row], lengths[row]
@@ -39,20 +39,23 @@ def _pieces(starts: Counts, lengths: Counts, bounds: Counts) -> Counts:
             size = min(left, bounds[part + 1] - position)
             pieces.append((part, position - bounds[part], size))
             position, left = position + size, left - size
-    table = np.empty((len(pieces), 3), np.int64)
+    table = np.zeros((len(pieces), 4), np.int64)
     for row, piece in enumerate(pieces):
         table[row, 0], table[row, 1], table[row, 2] = piece
     return table
 
 
 @kernel
-def _first_ending_at(ends: Counts, position: int) -> int:
-    """The first document whose EOS, at `ends[document] + document`, is not before `position`."""
-    low, high = 0, len(ends)
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if ends[middle] + middle < position else (low, middle)
-    return low
+def _find_documents(pieces: Counts, parts: Counts) -> None:
+    """Turn offsets that count EOS into offsets of stored ids, and note each piece's document."""
+    for piece in pieces:
+        part = parts[piece[0]]
+        ends = carray(_pointer(part[2]), part[3], np.int64)
+        low, high = 0, len(ends)
+        while low < high:  # A document's EOS is at `ends[document] + document`.
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if ends[middle] + middle < piece[1] else (low, middle)
+        piece[1], piece[3] = piece[1] - low, low
 
 
 @kernel
@@ -60,11 +63,10 @@ def _copy_pieces(pieces: Counts, parts: Counts, like: NDArray[Any], eos_id: int,
     """`parts` has rows of (ids address, tokens, ends address, documents). EOS -1 inserts none."""
     filled = 0
     for row in range(len(pieces)):
-        part, offset, size = parts[pieces[row, 0]], pieces[row, 1], pieces[row, 2]
+        part = parts[pieces[row, 0]]
+        offset, size, document = pieces[row, 1], pieces[row, 2], pieces[row, 3]
         ids = carray(_pointer(part[0]), part[1], like.dtype)
         ends = carray(_pointer(part[2]), part[3], np.int64)
-        document = _first_ending_at(ends, offset) if eos_id >= 0 else 0
-        offset -= document
         while size:
             run = min(size, ends[document] - offset) if eos_id >= 0 else size
             if run < 0 or offset + run > len(ids):
@@ -95,11 +97,11 @@ class Gatherer:
         pieces = _pieces(starts, lengths, self._bounds)
         if not self._parts[pieces[:, 0], 0].all():
             self._map(np.unique(pieces[:, 0]))
+        if self._eos_id >= 0:
+            _find_documents(pieces, self._parts)
         if self._read_ahead and self._read_ahead.is_needed():
             parts, width = self._parts[pieces[:, 0]], self._like.itemsize
-            # With EOS inserted, where the ids lie is not known yet. Then the system's guess stands.
-            if self._eos_id < 0:
-                self._read_ahead(parts[:, 0] + pieces[:, 1] * width, pieces[:, 2] * width)
+            self._read_ahead(parts[:, 0] + pieces[:, 1] * width, pieces[:, 2] * width)
         out = np.empty(lengths.sum(), np.int32)
         _copy_pieces(pieces, self._parts, self._like, self._eos_id, out)
         return Column.end_to_end(out, lengths)
