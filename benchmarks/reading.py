@@ -122,7 +122,6 @@ def ranks() -> None:
             states[step] = loader.state_dict()
 
     def resume(state) -> float:
-        time.sleep(1)  # For the page that the last loader is still reading ahead.
         start, resumed = time.perf_counter(), dataset(jsonl(), 32, epochs=None).loader()
         resumed.load_state_dict(state)
         next(iter(resumed))

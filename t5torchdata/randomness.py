@@ -31,18 +31,19 @@ def permute(indices: NDArray[np.int64], size: int, key: int) -> NDArray[np.int64
     while (1 << (2 * bits)) < size:
         bits += 1
     half, low = np.uint64(bits), np.uint64((1 << bits) - 1)
-    places = np.empty_like(indices)
-    for row in range(len(indices)):
-        place = np.uint64(indices[row])
-        while True:
+    places, pending = indices.copy(), np.arange(len(indices))
+    # All rows take each turn together, so that the processor can work on several at once.
+    while len(pending):
+        outside = 0
+        for row in pending:
+            place = np.uint64(places[row])
             left, right, round_key = place >> half, place & low, np.uint64(key)
             for _ in range(_ROUNDS):
                 round_key += STRIDE
                 left, right = right, (left + scramble(round_key ^ right)) & low
-            place = (left << half) | right
-            if place < np.uint64(size):
-                break
-        places[row] = place
+            places[row], pending[outside] = (left << half) | right, row
+            outside += places[row] >= size
+        pending = pending[:outside]
     return places
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
+from t5torchdata.intrinsics import copy_items
 from t5torchdata.jit import kernel
 from t5torchdata.objectives.recipe import Noise
 from t5torchdata.randomness import STRIDE, scramble
@@ -18,7 +19,7 @@ from t5torchdata.rows import Counts, Ids
 # Spans are copied in whole chunks, which spares the processor from guessing where each one ends.
 # Rows and windows need this much room after them.
 CHUNK = 32
-_DENSITY_BITS = 16
+_MASKED_CHUNK = 8
 _ONE, _HALF = np.uint64(1), np.uint64(32)
 
 
@@ -68,14 +69,18 @@ def _roll(edges: Counts, count: int, length: int, offset: int, scratch: Counts) 
 def _draw_iid(
     length: int, density: float, budget: int, most_runs: int, state: np.uint64, edges: Counts
 ) -> int:
-    # 64 tokens at a time: each bit of the density, from the lowest, ORs or ANDs in a random word.
-    threshold = min(max(round(density * 2**_DENSITY_BITS), 1), 2**_DENSITY_BITS - 1)
+    # 64 tokens at a time toss coins. One whose first head is toss k takes the density's binary
+    # digit k, which happens with probability 2**-k.
+    all_digits = np.int64(density * 2.0**63) << 1
     count, previous = np.uint64(0), np.uint64(0)
     for start in range(0, length, 64):
-        mask = np.uint64(0)
-        for bit in range(_DENSITY_BITS):
-            state += STRIDE
-            mask = mask | scramble(state) if threshold >> bit & 1 else mask & scramble(state)
+        mask, tossing, digits = np.uint64(0), ~np.uint64(0), all_digits
+        while tossing:
+            for _ in range(4):
+                state += STRIDE
+                heads = tossing & scramble(state)
+                mask |= heads & np.uint64(digits >> 63)
+                tossing, digits = tossing ^ heads, digits << 1
         flips, previous = mask ^ (mask << _ONE | previous), mask >> np.uint64(63)
         if length - start < 64:
             flips &= (_ONE << np.uint64(length - start)) - _ONE
@@ -94,14 +99,12 @@ def _draw_iid(
 
 
 @kernel
-def _copy(source: Ids, start: int, stop: int, out: Ids, filled: int) -> int:
-    read, write = np.uint64(start), np.uint64(filled)
+def _copy(source: Ids, start: int, stop: int, out: Ids, filled: int, chunk: int) -> int:
+    read = start
     while True:
-        for index in range(CHUNK):
-            out[write + np.uint64(index)] = source[read + np.uint64(index)]
-        read += np.uint64(CHUNK)
-        write += np.uint64(CHUNK)
-        if read >= np.uint64(stop):
+        copy_items(out, filled + read - start, source, read, chunk)
+        read += chunk
+        if read >= stop:
             return filled + stop - start
 
 
@@ -124,12 +127,12 @@ def split_at_edges(
     for index in range(0, count + 1, 2):
         middle, stop = edges[index], edges[index + 1]
         if middle > start:
-            inputs_filled = _copy(tokens, start, middle, inputs, inputs_filled)
+            inputs_filled = _copy(tokens, start, middle, inputs, inputs_filled, CHUNK)
             targets[np.uint64(targets_filled)] = sentinels[np.uint64(kept_runs)]
             targets_filled += 1
             kept_runs += 1
         if stop > middle:
-            targets_filled = _copy(tokens, middle, stop, targets, targets_filled)
+            targets_filled = _copy(tokens, middle, stop, targets, targets_filled, _MASKED_CHUNK)
             inputs[np.uint64(inputs_filled)] = sentinels[np.uint64(masked_runs)]
             inputs_filled += 1
             masked_runs += 1
@@ -167,8 +170,8 @@ def denoise(
         inputs_row, targets_row = inputs[row, skip:], targets[row]
         if noise == Noise.PREFIX.value:
             split = first + np.int64(_below(second - first + 1, state + STRIDE))
-            inputs_filled = _copy(tokens, 0, split, inputs_row, 0)
-            targets_filled = _copy(tokens, split, length, targets_row, 0)
+            inputs_filled = _copy(tokens, 0, split, inputs_row, 0, CHUNK)
+            targets_filled = _copy(tokens, split, length, targets_row, 0, CHUNK)
         else:
             count = 0
             if noise == Noise.IID.value:

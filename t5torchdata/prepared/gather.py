@@ -5,10 +5,10 @@ import os
 from typing import Any
 
 import numpy as np
-from numba import carray, types
-from numba.extending import intrinsic
+from numba import carray
 from numpy.typing import NDArray
 
+from t5torchdata.intrinsics import pointer, prefetch
 from t5torchdata.jit import kernel
 from t5torchdata.prepared.format import HEADER_BYTES
 from t5torchdata.prepared.store import Store
@@ -17,14 +17,8 @@ from t5torchdata.rows import Column, Counts, Ids
 # Linux allows a process 65,530 maps by default.
 MOST_MAPS = 40_000
 _MADV_WILLNEED = 3
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _pointer(context: Any, address: Any) -> Any:
-    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], target.get_value_type(types.voidptr))
-
-    return types.voidptr(address), generate
+_CACHE_LINE_BYTES = 64
+_PREFETCHED_BYTES = 2048
 
 
 @kernel
@@ -50,7 +44,7 @@ def _find_documents(pieces: Counts, parts: Counts) -> None:
     """Turn offsets that count EOS into offsets of stored ids, and note each piece's document."""
     for piece in pieces:
         part = parts[piece[0]]
-        ends = carray(_pointer(part[2]), part[3], np.int64)
+        ends = carray(pointer(part[2]), part[3], np.int64)
         low, high = 0, len(ends)
         while low < high:  # A document's EOS is at `ends[document] + document`.
             middle = (low + high) // 2
@@ -63,10 +57,14 @@ def _copy_pieces(pieces: Counts, parts: Counts, like: NDArray[Any], eos_id: int,
     """`parts` has rows of (ids address, tokens, ends address, documents). EOS -1 inserts none."""
     filled = 0
     for row in range(len(pieces)):
+        coming = pieces[min(row + 2, len(pieces) - 1)]
+        address = parts[coming[0], 0] + coming[1] * like.itemsize
+        for step in range(0, min(coming[2] * like.itemsize, _PREFETCHED_BYTES), _CACHE_LINE_BYTES):
+            prefetch(address + step)
         part = parts[pieces[row, 0]]
         offset, size, document = pieces[row, 1], pieces[row, 2], pieces[row, 3]
-        ids = carray(_pointer(part[0]), part[1], like.dtype)
-        ends = carray(_pointer(part[2]), part[3], np.int64)
+        ids = carray(pointer(part[0]), part[1], like.dtype)
+        ends = carray(pointer(part[2]), part[3], np.int64)
         while size:
             run = min(size, ends[document] - offset) if eos_id >= 0 else size
             if run < 0 or offset + run > len(ids):
