@@ -167,6 +167,12 @@ def test_resumes_from_a_checkpoint_or_by_replay(tmp_path, checkpoints, epochs, c
     assert ("by replaying it from the start" in caplog.text) != checkpoints
 
 
+def test_workers_resume_with_tensorflow_inside_them(tmp_path):
+    task = tasks.task(lines(tmp_path, tasks.SHORT, 2))
+    dataset = SeqioDataset(task, LENGTHS, 50, epochs=None, shard_info=ShardInfo(1, 2))
+    assert_resumes(lambda: dataset.loader(2), [13], count=20)
+
+
 def test_features_follow_their_own_vocabulary_and_eos(caplog, encode):
     features = {
         "inputs": seqio.Feature(seqio.ByteVocabulary(), add_eos=False),
