@@ -1,4 +1,5 @@
 import re
+import unicodedata
 from collections import Counter
 
 import pytest
@@ -34,6 +35,21 @@ def test_hugging_face_agrees_with_the_result(corpus, documents, tmp_path, byte_f
     (fit,) = trained.fit.values()
     assert 0.2 < fit.tokens_per_byte < 0.6
     assert fit.unk_share < 0.01
+
+
+def test_hugging_face_agrees_on_combining_marks_and_later_edits_count(corpus, tmp_path):
+    from tokenizers import normalizers
+    from transformers import AutoTokenizer
+
+    vocabulary = train_vocabulary(corpus, tmp_path, 600, byte_fallback=True).vocabulary
+    assert vocabulary.kind == "sentencepiece"
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path)
+    for text in (unicodedata.normalize("NFD", "Tiếng Việt 한국어"), "ｶﾞｲﾄﾞ"):
+        assert tokenizer(text).input_ids == [*vocabulary.encode(text), 1]
+    backend = tokenizer.backend_tokenizer
+    backend.normalizer = normalizers.Sequence([backend.normalizer, normalizers.Lowercase()])
+    tokenizer.save_pretrained(tmp_path)
+    assert get_vocabulary(tmp_path).encode("The Kernel") == vocabulary.encode("the kernel")
 
 
 def test_a_small_language_gets_its_share(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import signal
 import sys
 from typing import Annotated, Any
@@ -34,6 +35,8 @@ Seed = Annotated[int, typer.Option(min=0, help="Chooses the random sample.")]
 def _vocab_for(shards: list[str], vocab: str | None) -> dict[str, Any]:
     from t5torchdata.prepared.format import store_folder
 
+    if len(shards) > 1 and any(map(store_folder, shards)):
+        raise ValueError("Give one prepared folder at a time.")
     if vocab is None and store_folder(shards) is None:
         raise ValueError("Raw text needs --vocab, such as --vocab google-t5/t5-small.")
     return {"vocab_path": vocab} if vocab else {}
@@ -138,14 +141,16 @@ def check_vocab(
     model: Annotated[str | None, typer.Option(help="A model's folder or hub id.")] = None,
 ) -> None:
     """List every difference between a vocabulary and a tokenizer or model. Exits 1 if any."""
-    from transformers import AutoConfig, AutoTokenizer
+    from transformers import AutoTokenizer
 
     from t5torchdata.cli.terminal import safe, show
     from t5torchdata.vocab.checks import VocabularyMismatch, assert_vocabs
+    from t5torchdata.vocab.loading import get_vocabulary
 
-    config = model and AutoConfig.from_pretrained(model)
+    if os.path.isdir(tokenizer) and not os.path.exists(f"{tokenizer}/tokenizer_config.json"):
+        get_vocabulary(tokenizer)  # Says what is missing, where transformers blames a package.
     try:
-        assert_vocabs(AutoTokenizer.from_pretrained(tokenizer), vocab, config)
+        assert_vocabs(AutoTokenizer.from_pretrained(tokenizer), vocab, model)
     except VocabularyMismatch as mismatch:
         show(safe(mismatch, "red", multiline=True))
         raise typer.Exit(1) from None

@@ -95,7 +95,9 @@ class Vocabulary(ABC):
 
         Stops at EOS, ignores padding and -100, and shows sentinels by name.
         """
-        ids = _as_list(ids)
+        if isinstance(ids, str):
+            raise ValueError("decode takes ids, not text. For text, call encode.")
+        ids = [ids] if isinstance(ids := _as_list(ids), int) else ids
         if ids and not isinstance(_as_list(ids[0]), int):
             return [self.decode(row) for row in ids]
         row = list(itertools.takewhile(self.eos_id.__ne__, map(int, ids)))

@@ -1,5 +1,6 @@
 """Finds every way in which a tokenizer or a model disagrees with a vocabulary."""
 
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,7 +18,8 @@ class VocabularyMismatch(AssertionError, ValueError):
 def assert_vocabs(tokenizer: Any, vocab_path: Any = DEFAULT_VOCAB_PATH, model: Any = None) -> None:
     """Raise an AssertionError unless `tokenizer` and `model` agree with the vocabulary.
 
-    `model` may be a config. `tokenizer` may be None, to check only the model.
+    `model` may be a config, a folder or a hub id.
+    `tokenizer` may be None, to check only the model.
     """
     vocabulary = get_vocabulary(vocab_path)
     found: list[str] = []
@@ -83,6 +85,10 @@ def _sentinel_differences(ours: Vocabulary, theirs: Vocabulary, them: str) -> It
 
 def model_differences(vocabulary: Any, model: Any, decodes: bool = True) -> Iterator[str]:
     """Also takes a seqio vocabulary. One that the model only reads has only to fit."""
+    if isinstance(model, str | os.PathLike):
+        from transformers import AutoConfig
+
+        model = AutoConfig.from_pretrained(model)
     config = getattr(model, "config", model)
     embeddings = getattr(model, "get_input_embeddings", lambda: None)()
     size = getattr(embeddings, "num_embeddings", config.vocab_size)

@@ -21,7 +21,10 @@ def tokenizer_files(model: bytes, extra_ids: int) -> dict[str, bytes]:
     tokenizer = Tokenizer(models.Unigram(pieces, 2, proto.trainer_spec.byte_fallback))
     tokenizer.normalizer = normalizers.Sequence(
         [
+            # Unlike SentencePiece, Precompiled does not join letters with their combining marks.
+            normalizers.NFC(),
             normalizers.Precompiled(proto.normalizer_spec.precompiled_charsmap),
+            normalizers.NFC(),
             normalizers.Replace(Regex(r"\A +| +\z| +(?= )"), ""),
         ]
     )

@@ -39,6 +39,18 @@ def special_ids(ids: dict[str, int], config: dict[str, Any], name: str) -> Speci
     return SpecialIds(size, find("pad", "<pad>") or 0, eos_id, find("unk", "<unk>"), sentinels)
 
 
+def only_imitates_sentencepiece(step: dict[str, Any] | None) -> bool:
+    """Whether a normaliser or pre-tokenizer has no added step, such as Lowercase."""
+    if step is None:
+        return True
+    if step["type"] == "Sequence":
+        inner = step.get("normalizers") or step.get("pretokenizers") or ()
+        return all(map(only_imitates_sentencepiece, inner))
+    if step["type"] == "Replace":
+        return " " in "".join(step["pattern"].values()) and not step["content"].strip(" ▁")
+    return step["type"] in ("Precompiled", "NFC", "Strip", "Metaspace", "WhitespaceSplit")
+
+
 class HuggingFaceVocabulary(Vocabulary):
     kind = "tokenizers"
 

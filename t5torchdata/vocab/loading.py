@@ -141,14 +141,15 @@ def _from_description(
     name: str,
     extra_ids: int | None = None,
 ) -> Vocabulary:
-    """Use the much faster SentencePiece `model` if it has the ids that `description` has."""
+    """Use the much faster SentencePiece `model` if it gives the ids that `description` does."""
     try:
         parsed = orjson.loads(description)
         ids = hugging_face.piece_ids(parsed)
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{name} does not hold a valid tokenizer.json. {_CHOICES}") from error
     special = hugging_face.special_ids(ids, config, name).with_sentinels(extra_ids, name)
-    if model is not None:
+    steps = (parsed.get("normalizer"), parsed.get("pre_tokenizer"))
+    if model is not None and all(map(hugging_face.only_imitates_sentencepiece, steps)):
         pieces = model_pieces(model, name)
         controls = {token["id"] for token in parsed.get("added_tokens", ()) if token["special"]}
         controls.update(special.sentinel_ids)

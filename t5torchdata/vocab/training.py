@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sentencepiece
 
-from t5torchdata.errors import whole_number
+from t5torchdata.errors import make_output_folder, whole_number
 from t5torchdata.keys import derive
 from t5torchdata.mixture import Mixture
 from t5torchdata.sources.corpus import Corpus
@@ -97,7 +97,7 @@ def train_vocabulary(
     else:
         corpus = open_corpus(shards)
         corpora, rates = {corpus.name: corpus}, {corpus.name: 1.0}
-    folder.mkdir(parents=True, exist_ok=True)
+    make_output_folder(folder)
     samples, held_back = {}, {}
     for index, name in enumerate(filter(rates.__getitem__, corpora)):
         lines = sample_lines(corpora[name], int(sample_bytes * rates[name]), derive(seed, index))
