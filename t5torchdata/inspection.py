@@ -28,6 +28,7 @@ class Tally:
     documents: int = 0
     tokens: int = 0
     unknown: int = 0
+    skipped: int = 0  # Bad records that `prepare` left out.
     covered: float = 0.0  # The extent that was read, or NaN where a stream does not tell.
     # Bucket `b` counts documents of 2**b to 2**(b + 1) - 1 tokens.
     histogram: NDArray[np.int64] = field(default_factory=lambda: np.zeros(64, np.int64))
@@ -123,7 +124,7 @@ def _tally_part(path: str, unk_id: int | None) -> Tally:
     part = layout.read_part(path)
     if layout.part_checksum(path) != part.sha256:
         return Tally(faults=[(path, f"it does not match its checksum. {layout.REPAIR}")])
-    tally = Tally()
+    tally = Tally(skipped=part.skipped)
     with open(path, "rb") as file:
         file.seek(layout.HEADER_BYTES)
         while left := min(part.tokens - tally.tokens, 1 << 22):

@@ -39,6 +39,7 @@ def summarise(tally: Tally, files: int, share_read: float) -> dict[str, Any]:
             }
             for bucket in (range(used[0], used[-1] + 1) if used else ())
         ],
+        "skipped_by_prepare": tally.skipped,
         "bad_records": [
             {"place": place, "cause": cause}
             for place, cause in sorted(set(tally.faults), key=_in_reading_order)
@@ -83,6 +84,8 @@ def show_report(report: dict[str, Any], vocabulary: Vocabulary) -> None:
         line("Read", f"a sample{share}; --all reads and checks everything")
     line("Documents", amount("documents"))
     line("Tokens", amount("tokens"))
+    if report["skipped_by_prepare"]:
+        line("Left out", f"{report['skipped_by_prepare']:,} bad records, when it was prepared")
     line("<unk> share", f"{report['unk_share']:.3%}")
     settings = f"{report['task']}, inputs_len {report['inputs_len']}, batch {report['batch_size']}"
     why = report.get("steps_unknown_because")

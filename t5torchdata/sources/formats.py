@@ -16,6 +16,8 @@ _SIGNATURES = {
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": "zstd-compressed. End its name in .zst",
     rb"\xfd7zXZ\x00": "xz-compressed. End its name in .xz",
     rb"BZh\d1AY&SY": "bzip2-compressed. End its name in .bz2",
+    rb"\x04\x22\x4d\x18": "lz4-compressed, which is not read. Decompress it",
+    rb"(?!\x00\x00)..[\x00-\x1f]\x00{5}(?!\x00{4})": "a TFRecord file. Read it with SeqioDataset",
     rb"PAR1\x15": "a Parquet file. End its name in .parquet",
     rb"PK\x03\x04|.{257}ustar[\x00 ][0 ][0\x00]": "a zip or tar archive. Unpack it",
     rb"ARROW1\x00|\xff\xff\xff\xff": "an Arrow file. Pass datasets.load_from_disk(...) as shards",
@@ -24,6 +26,7 @@ _SIGNATURES = {
         "UTF-16 or UTF-32, not UTF-8. Convert it, for example with iconv"
     ),
 }
+_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
 
 class Format(NamedTuple):
@@ -48,6 +51,12 @@ def check_signature(url: str, head: bytes) -> None:
     for signature, problem in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
             raise DataError(f"{url}, line 1: the file is {problem}.")
+    # Skipping bad lines would leave those parts of such a file that happen to be UTF-8.
+    is_binary = len(_CONTROL_BYTE.findall(head)) > max(8, len(head) // 20)
+    if is_binary and head.decode(errors="replace").count("\ufffd") > len(head) // 20:
+        raise DataError(
+            f"{url}, line 1: the file is binary, not UTF-8 text. Unpack or convert it, or move it."
+        )
 
 
 def check_json_lines(url: str, head: bytes) -> None:

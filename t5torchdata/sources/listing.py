@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 _NOT_DATA = re.compile(
     r"(readme|licen[cs]e|checksums?|(md5|sha\d+)sums?)(\.(md|txt|rst))?|citation\.cff|changelog\.md"
     r"|(dataset_infos?|dataset_dict|state|metadata|manifest)\.json|thumbs\.db|desktop\.ini"
+    r"|(?-i:COPYING|NOTICE|AUTHORS|CHANGELOG|VERSION|MANIFEST|Makefile)|wget-log(\.\d+)?"
     r"|_[^.]*|.*\.(crc|md5|sha\d+|lock)|.*_\$folder\$",
     re.IGNORECASE,
 )
@@ -137,7 +138,10 @@ def _remote_file(url: str, info: dict[str, Any]) -> File:
 
 
 def _is_data(name: str) -> bool:
-    return bool(name) and not name.startswith(".") and not _NOT_DATA.fullmatch(name)
+    is_data = bool(name) and not name.startswith(".") and not _NOT_DATA.fullmatch(name)
+    if not is_data and name.lower().endswith(".txt") and not name.startswith("._"):
+        logger.warning("%s is left out as metadata. If it is data, rename it.", name)
+    return is_data
 
 
 def _is_data_folder(name: str) -> bool:
