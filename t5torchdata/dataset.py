@@ -17,7 +17,7 @@ from t5torchdata.prepared.format import store_folder
 from t5torchdata.prepared.plan import IndexedPlan
 from t5torchdata.prepared.store import Store
 from t5torchdata.sources.corpus import Corpus
-from t5torchdata.sources.hugging_face import is_dataset
+from t5torchdata.sources.hugging_face import is_dataset, is_unseeded
 from t5torchdata.sources.sizing import estimate_tokens
 from t5torchdata.stream.base import StreamDataset
 from t5torchdata.stream.plans import SequentialPlan
@@ -73,18 +73,19 @@ class T5PretrainingDataset(StreamDataset):
         on_error: str = "raise",
     ) -> None:
         is_list = isinstance(shards, Iterable) and not isinstance(shards, str | dict)
-        super().__init__(batch_size, shard_info, is_list and not is_dataset(shards))
+        self._mixture = shards if isinstance(shards, Mixture) else None
+        sources = self._mixture.sources.values() if self._mixture else [shards]
+        is_list = is_list and not is_dataset(shards)
+        super().__init__(batch_size, shard_info, is_list, any(map(is_unseeded, sources)))
         self.objective = get_objective(task)
         self._passes = Passes(
             whole_number("seed", seed, 0), optional_whole_number("epochs", epochs), bool(shuffle)
         )
-        self._mixture = shards if isinstance(shards, Mixture) else None
         if self._mixture and epochs is not None:
             raise ValueError(
                 "A Mixture is endless, since its corpora run out at different times. Pass "
                 "epochs=None and stop after a number of steps, or evaluate each corpus on its own."
             )
-        sources = self._mixture.sources.values() if self._mixture else [shards]
         is_prepared = _all_prepared(sources, text_preprocessor)
         self.engine = _choose_engine(engine, self.objective, is_prepared)
         one_of("on_error", on_error, ("raise", "skip"))
@@ -94,7 +95,7 @@ class T5PretrainingDataset(StreamDataset):
         def open_corpus(source: Any) -> Corpus | Store:
             if folder := store_folder(source):
                 return Store(folder)
-            return Corpus(source, text_field, text_preprocessor, on_error)
+            return Corpus(source, text_field, text_preprocessor, on_error, self._passes.shuffle)
 
         self._corpora: dict[str, Any] = (
             self._mixture.open(open_corpus) if self._mixture else {"": open_corpus(shards)}

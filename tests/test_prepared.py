@@ -221,6 +221,15 @@ def test_a_ray_cluster_gives_the_same_store_although_a_worker_dies(large, tmp_pa
     assert contents(folder) == expected
 
 
+def test_a_corpus_can_be_mended_after_a_failure_that_wrote_nothing(tmp_path):
+    (path := tmp_path / "a.jsonl").write_text('{"text": "one"}\n{oops\n')
+    with pytest.raises(DataError, match="line 2"):
+        quietly(path, tmp_path / "store")
+    assert quietly(write_lines(path, ["one", "two"]), tmp_path / "store").documents == 2
+    with pytest.raises(FileExistsError, match="Give an output folder"):
+        quietly(path, path)
+
+
 def test_a_folder_made_for_something_else_is_left_alone(corpus, tmp_path):
     text = shutil.copytree(corpus, tmp_path / "text")
     with pytest.raises(FileExistsError, match="did not write"):

@@ -4,6 +4,7 @@ import itertools
 import json
 import lzma
 import os
+import random
 
 import pyarrow
 import pyarrow.parquet
@@ -12,7 +13,7 @@ from helpers import assert_once, assert_resumes, flat, make, plain, python, wind
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t5torchdata import DataError, ShardInfo
+from t5torchdata import DataError, ShardInfo, prepare
 from t5torchdata.sources import records
 from t5torchdata.sources.corpus import Corpus
 
@@ -201,6 +202,9 @@ def test_a_bad_line_is_named_or_skipped(tmp_path, small_pages, caplog, suffix, l
 
 
 BAD_FILES = [
+    ("a.txt", pyarrow.compress(TEXT, "lz4", asbytes=True), "lz4"),
+    ("a.txt", random.Random(0).randbytes(5000), "binary"),
+    ("a.tfrecord", b"\x05\0\0\0\0\0\0\0\xea\xb2\x04\x3etext", "TFRecord"),
     ("a.txt", b"\n<!DOCTYPE html>\n<title>Sign in</title>\n", "a web page"),
     ("a.txt", TEXT.decode().encode("utf-16"), "UTF-16"),
     ("a.txt", "plain words".encode("utf-16-le"), "UTF-16"),
@@ -330,6 +334,26 @@ class TestHuggingFaceDatasets:
         assert read(stream.filter(lambda _, index: index < 9, with_indices=True)) == documents[:8]
         unique = stream.filter(lambda row: row["id"] not in seen and not seen.add(row["id"]))
         assert_once(windows(make(unique, epochs=2)), encode(documents), times=2)
+
+    def test_a_shuffle_without_a_seed_loses_nothing_over_ranks(self, table, documents, encode):
+        ranks = [make(table.shuffle(), shard_info=ShardInfo(rank, 2)) for rank in (0, 1)]
+        assert_once(windows(flat(ranks)), encode(documents))
+        shuffled = table.shuffle(seed=0)
+        in_order = flat(encode(list(filter(None, shuffled["text"]))))
+        assert flat(windows(make(shuffled, shuffle=False))) == in_order
+        stream = table.to_iterable_dataset(5)
+        ranks = [make(stream.shuffle(seed=1), shard_info=ShardInfo(rank, 2)) for rank in (0, 1)]
+        assert_once(windows(flat(ranks)), encode(documents))
+        with pytest.raises(ValueError, match="without a seed"):
+            make(stream.shuffle().take(99), shard_info=ShardInfo(0, 2))
+
+    def test_prepare_tells_the_same_stream_from_a_longer_one(self, table, tmp_path):
+        shorter = (stream := table.to_iterable_dataset()).take(290)
+        assert prepare(shorter, tmp_path, "byt5").documents == 289
+        next(iter(shorter))
+        assert prepare(shorter, tmp_path, "byt5").parts_written == 0
+        with pytest.raises(ValueError, match="Changed since: sources"):
+            prepare(stream.take(300), tmp_path, "byt5")
 
     def test_mistakes_are_named(self, table):
         import datasets

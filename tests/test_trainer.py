@@ -102,6 +102,10 @@ def test_a_store_resumes_from_two_ranks_on_one_and_on_three(launch, training, st
         assert [list(pairs(step)) for step in steps] == expected
 
 
+def test_ranks_that_build_different_streams_are_stopped(launch):
+    assert ["datasets differ in seed," in error for error in launch("seed by rank")] == [True] * 2
+
+
 @pytest.mark.parametrize("name", ["built early", "spawned"])
 def test_ranks_are_detected_at_iteration(launch, corpus, name):
     assert launch(name) == [plain(make(corpus, shard_info=ShardInfo(rank, 2))) for rank in (0, 1)]

@@ -50,6 +50,7 @@ class T5Trainer(Trainer):  # type: ignore[misc]
         if isinstance(self.train_dataset, StreamDataset):
             # Before Trainer overwrites the model's special ids with the tokenizer's.
             self.train_dataset.check_vocabulary(self.processing_class, self.model)
+            _check_ranks_agree(self.train_dataset)
         return super().train(resume_from_checkpoint, *args, **kwargs)
 
     def _loader(self, dataset: StreamDataset, purpose: str, batch_size: int) -> Loader:
@@ -171,6 +172,7 @@ class T5Trainer(Trainer):  # type: ignore[misc]
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(dataloader, EvaluationBatches):
             return super().evaluation_loop(dataloader, *args, **kwargs)
+        _check_ranks_agree(dataloader.loader.dataset)
         self._evaluation, self.gather_function = dataloader, dataloader.gather_real_rows
         try:
             output = super().evaluation_loop(dataloader, *args, **kwargs)
@@ -181,3 +183,18 @@ class T5Trainer(Trainer):  # type: ignore[misc]
         if loss is not None:
             output.metrics[name] = loss
         return output._replace(num_samples=dataloader.examples)
+
+
+def _check_ranks_agree(dataset: StreamDataset) -> None:
+    """A dataset cannot ask other ranks, but a Trainer can."""
+    from accelerate.utils import gather_object
+
+    if dataset.reader().ranks == 1:
+        return
+    first, *others = gather_object([dataset.settings])
+    if differing := [name for name in first if any(one[name] != first[name] for one in others)]:
+        raise ValueError(
+            f"The ranks' datasets differ in {', '.join(differing)}, so dividing one stream between "
+            "them would lose and repeat text. Build the same dataset on every rank: the same "
+            "files and seed, and a seed for any shuffle or split before it."
+        )

@@ -42,14 +42,14 @@ class EvaluationBatches:
     def __init__(self, loader: Loader, accelerator: Any) -> None:
         if loader.dataset.plan.endless:
             raise ValueError("An evaluation dataset must end. Give it epochs=1.")
-        self._loader, self._accelerator = loader, accelerator
+        self.loader, self._accelerator = loader, accelerator
         self.batch_size = loader.dataset.batch_size or 1
         self.examples = 0
         self._is_real = torch.empty(0, dtype=torch.bool)
         self._sums = torch.zeros(2, dtype=torch.float64)
 
     def __iter__(self) -> Iterator[Batch]:
-        for batch in self._loader:
+        for batch in self.loader:
             if missing := self.batch_size - len(batch["labels"]):
                 batch = {name: torch.cat([ids, ids[[-1] * missing]]) for name, ids in batch.items()}
                 batch["labels"][-missing:] = IGNORED

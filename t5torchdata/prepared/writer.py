@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from t5torchdata.errors import DataError
+from t5torchdata.errors import DataError, make_output_folder
 from t5torchdata.mixture import Mixture
 from t5torchdata.objectives.naming import describe
 from t5torchdata.parallel import in_threads, on_cores, on_ray, process_count
@@ -140,12 +140,13 @@ def _part_size(extent: int) -> int:
 
 def _claim(folder: Path, job: dict[str, Any]) -> None:
     """Write the job to a new folder, or check that it is the job which the folder was made for."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / layout.JOB).exists():
-        if any(not path.name.startswith(layout.TEMPORARY_PREFIX) for path in folder.iterdir()):
-            raise FileExistsError(
-                f"{folder} has files that prepare did not write. Choose a new or empty folder."
-            )
+    make_output_folder(folder)
+    names = [name for name in os.listdir(folder) if not name.startswith(layout.TEMPORARY_PREFIX)]
+    if names and layout.JOB not in names:
+        raise FileExistsError(
+            f"{folder} has files that prepare did not write. Choose a new or empty folder."
+        )
+    if set(names) <= {layout.JOB, layout.VOCABULARY}:  # No work has been done that could be lost.
         layout.write_json(folder / layout.JOB, job)
     earlier = layout.read_json(folder / layout.JOB)
     if changed := [name for name in job if earlier.get(name) != job[name]]:

@@ -45,6 +45,7 @@ class Corpus:
         text_field: str = "text",
         text_preprocessor: Callable[[Any], Any] | None = None,
         on_error: str = "raise",
+        any_order: bool = False,
     ) -> None:
         if text_preprocessor is not None and not callable(text_preprocessor):
             raise ValueError(f"text_preprocessor must be a function, not {text_preprocessor!r}.")
@@ -56,7 +57,7 @@ class Corpus:
             require_tensorflow("Your text_preprocessor", "The two built-in ones need none of them.")
         if hugging_face.is_dataset(shards):
             self.name = "The Hugging Face dataset"
-            self.sources = hugging_face.dataset_sources(shards, text_field)
+            self.sources = hugging_face.dataset_sources(shards, text_field, any_order)
         else:
             patterns = _patterns(shards)
             self.name = patterns[0] + (", ..." if len(patterns) > 1 else "")
@@ -171,6 +172,8 @@ def _patterns(shards: Any) -> list[str]:
     given = [shards] if isinstance(shards, str | os.PathLike) else shards
     if isinstance(given, dict):
         raise ValueError("shards is a dict. To mix corpora, pass Mixture({...}).")
+    if hasattr(given, "columns"):
+        raise ValueError("shards is a table. Save it as Parquet, or make it a datasets.Dataset.")
     if isinstance(given, set | frozenset):
         given = sorted(given)
     patterns = list(given) if isinstance(given, Iterable) else [given]

@@ -1,9 +1,11 @@
 """Hugging Face datasets, in memory or streaming."""
 
 import contextlib
+import copy
 import pickle
 import re
 import sys
+import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -25,16 +27,32 @@ def is_dataset(shards: Any) -> bool:
     return isinstance(shards, tuple(getattr(datasets, k) for k in kinds if hasattr(datasets, k)))
 
 
-def dataset_sources(dataset: Any, field: str) -> list[Source]:
+def dataset_sources(dataset: Any, field: str, any_order: bool) -> list[Source]:
     if isinstance(dataset, dict):
         raise ValueError(f"shards has the splits {', '.join(dataset)}. Pass one of them.")
     if dataset.column_names is not None and field not in dataset.column_names:
         raise DataError(f"The Hugging Face dataset: {missing_field(field, dataset.column_names)}")
     if hasattr(dataset, "__len__"):
-        return [_Table(dataset, field)]
+        return [_Table(_in_stored_order(dataset) if any_order else dataset, field)]
     count = 1 if any(map(_depends_on_order, _steps(dataset._ex_iterable))) else dataset.num_shards
     copies = _fresh_copies(dataset)
     return [_StreamShard(copies, field, index, count) for index in range(count)]
+
+
+def is_unseeded(shards: Any) -> bool:
+    """Whether it is a stream that is shuffled or interleaved differently in each process."""
+    steps = _steps(shards._ex_iterable) if hasattr(shards, "_ex_iterable") else ()
+    generators = filter(None, (getattr(step, "generator", None) for step in steps))
+    seeds = (getattr(one.bit_generator.seed_seq, "entropy", None) for one in generators)
+    # NumPy makes up a missing seed from 128 random bits.
+    return any(isinstance(seed, int) and seed >> 64 for seed in seeds)
+
+
+def _in_stored_order(dataset: Any) -> Any:
+    """Undoes `shuffle()`, which without a seed differs between ranks, and makes reading slow."""
+    if dataset._indices is None:
+        return dataset
+    return dataset.select(dataset._indices.column(0).to_numpy().argsort(), keep_in_memory=True)
 
 
 def _steps(step: Any) -> Iterator[Any]:
@@ -90,6 +108,20 @@ class _StreamShard(Source):
     def __init__(self, copies: Callable[[], Any], field: str, index: int, count: int) -> None:
         self.name = f"Shard {index} of the streaming dataset"
         self._copies, self._field, self._index, self._count = copies, field, index, count
+
+    def version(self) -> Any:
+        """Covers the stream's files and every step of it, so one shard can speak for all."""
+        from datasets.fingerprint import Hasher
+
+        if self._index:
+            return None
+        try:
+            stream = copy.deepcopy(self._copies()._ex_iterable)
+            for step in _steps(stream):
+                step._state_dict = None  # How far it has been read.
+            return Hasher.hash(stream)
+        except Exception:  # It cannot be pickled, so nothing shows that it has stayed the same.
+            return uuid.uuid4().hex
 
     def blocks(self, low: int, high: int, cursor: int = 0, key: int | None = None) -> Blocks:
         dataset = self._copies()

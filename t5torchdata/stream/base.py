@@ -30,10 +30,17 @@ class StreamDataset(IterableDataset[Batch]):
     plan: Plan
     batch_format: BatchFormat
 
-    def __init__(self, batch_size: int | None, shard_info: Any, is_list: bool = False) -> None:
+    def __init__(
+        self,
+        batch_size: int | None,
+        shard_info: Any,
+        is_list: bool = False,
+        is_unseeded: bool = False,
+    ) -> None:
         self.batch_size = optional_whole_number("batch_size", batch_size)
         self._explicit_shard = explicit_shard(shard_info)
         self._ranks_are_ambiguous = is_list and shard_info is None
+        self._is_unseeded = is_unseeded
         self._has_own_files = is_list and self._explicit_shard == ShardInfo(0, 1)
         self._parent_shard: ShardInfo | None = None
         self._shared = Shared()
@@ -110,6 +117,11 @@ class StreamDataset(IterableDataset[Batch]):
                 f"shards is a list and there are {shard.num_shards} ranks. If every rank has the "
                 'same list, pass shard_info="auto". If each has its own part of the files, pass '
                 "shard_info=ShardInfo(0, 1)."
+            )
+        if self._is_unseeded and shard.num_shards > 1:
+            raise ValueError(
+                "The streaming dataset is shuffled or interleaved without a seed, so ranks would "
+                "disagree on its order, and lose and repeat text. Give that call a seed."
             )
         return Reader(shard.index, shard.num_shards, worker, workers, self.batch_size or 1)
 

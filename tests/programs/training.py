@@ -81,6 +81,10 @@ def two_ranks(out, corpus, store, five_rows):
     one_step = arguments(out, 2, max_steps=1, gradient_accumulation_steps=2, **SGD)
     yield "filler", train(make(five_rows, 2), one_step, dropout_rate=0)
     yield "evaluation", evaluate(make(five_rows, 2), out, 2)
+    try:
+        train(make(corpus, seed=torch.distributed.get_rank()), arguments(out, max_steps=1))
+    except ValueError as error:
+        yield "seed by rank", str(error)
     yield "built early", plain(built_early)
     spawned = DataLoader(built_early, None, num_workers=1, multiprocessing_context="spawn")
     yield "spawned", plain(spawned)
