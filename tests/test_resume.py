@@ -108,6 +108,22 @@ def test_a_loaded_state_applies_to_one_iteration_of_a_dataloader(shards):
         dataset.state_dict()
 
 
+def test_a_loader_follows_each_set_epoch_of_its_dataset(corpus):
+    loader, expected = (dataset := make(corpus, 64)).loader(), plain(dataset)
+    for _ in range(2):
+        dataset.set_epoch(0)
+        assert plain(loader) == expected
+
+
+def test_a_position_is_never_taken_from_the_wrong_iteration(corpus):
+    next(batches := iter(loader := make(corpus).loader()))
+    with pytest.raises(ValueError, match="does not know how far"):
+        loader.dataset.state_dict()
+    next(iter(loader))
+    with pytest.raises(ValueError, match="iterated again"):
+        next(batches)
+
+
 def test_an_endless_loader_goes_on_after_a_break(shards):
     loader = make(shards, epochs=None).loader(2, persistent_workers=True)
     assert plain(loader, 3) + plain(loader, 4) == plain(make(shards, epochs=None).loader(2), 7)

@@ -149,6 +149,65 @@ def test_finite_epochs_go_on_across_a_resume(training, five_rows, tmp_path, prep
     assert [batch["labels"] for batch in before["batches"] + after["batches"]] == expected
 
 
+@pytest.mark.parametrize(("batch_size", "accumulation"), [(3, 1), (1, 4), (1, 2)])
+def test_a_store_goes_on_in_order_with_another_batch_size(
+    training, five_rows, tmp_path, batch_size, accumulation
+):
+    from t5torchdata import prepare
+
+    store = prepare(five_rows, tmp_path / "store", T5, progress=False).folder
+    loader = make(store).loader()
+    expected = [pair for _ in range(5) for pair in pairs(loader)]
+    before = training.train(make(store, None), training.arguments(tmp_path, 2), stop_at=4)
+
+    def resumed(**length):
+        args = training.arguments(
+            tmp_path, batch_size, gradient_accumulation_steps=accumulation, **length
+        )
+        after = training.train(make(store, None), args, resume=True)
+        return list(pairs(tensors(before["batches"] + after["batches"])))
+
+    found = resumed(max_steps=8)
+    assert len(found) >= 13
+    assert found == expected[: len(found)]
+    if batch_size * accumulation == 2:
+        assert resumed(num_train_epochs=3) == expected[:15]
+    else:
+        with pytest.raises(ValueError, match=r"another total batch size.*max_steps"):
+            resumed(num_train_epochs=3)
+
+
+def test_a_callback_may_look_at_batches(training, corpus, tmp_path):
+    from transformers import TrainerCallback
+
+    from t5torchdata import T5Trainer
+
+    class Peeking(T5Trainer):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.add_callback(callback := TrainerCallback())
+            callback.on_train_begin = callback.on_step_end = self.peek
+
+        def peek(self, *args, train_dataloader, **kwargs):
+            for batches in (train_dataloader, self.get_train_dataloader()):
+                next(iter(batches))
+
+    args, dataset = training.arguments(tmp_path, max_steps=4), make(corpus, epochs=None)
+    before = training.train(dataset, args, stop_at=2, trainer_class=Peeking)
+    found = before["batches"] + training.train(dataset, args, resume=True)["batches"]
+    assert [batch["labels"] for batch in found] == [b["targets"] for b in plain(dataset, 4)]
+
+
+@pytest.mark.parametrize(("workers", "dispatch"), [(0, None), (1, None), (1, False)])
+def test_accelerates_stateful_loader_is_refused(corpus, workers, dispatch):
+    from accelerate import Accelerator, DataLoaderConfiguration
+
+    settings = DataLoaderConfiguration(dispatch_batches=dispatch, use_stateful_dataloader=True)
+    loader = torch.utils.data.DataLoader(make(corpus, None), 4, num_workers=workers)
+    with pytest.raises(ValueError, match="use_stateful_dataloader=True would lose text"):
+        next(iter(Accelerator(cpu=True, dataloader_config=settings).prepare(loader)))
+
+
 @pytest.mark.parametrize(("workers", "dispatch"), [(0, None), (1, None), (0, False)])
 def test_the_stock_trainer_resumes_exactly_or_is_stopped(
     training, five_rows, tmp_path, workers, dispatch

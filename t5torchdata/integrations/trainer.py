@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import Trainer
+from transformers import Trainer, TrainerState
+from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 from transformers.utils import is_accelerate_available
 
@@ -74,27 +75,44 @@ class T5Trainer(Trainer):  # type: ignore[misc]
 
     def get_train_dataloader(self) -> Any:
         if not isinstance(self.train_dataset, StreamDataset):
-            self._training = None
             return super().get_train_dataloader()
-        loader = self._loader(self.train_dataset, "train", self._train_batch_size)
+        batches = TrainingBatches(self._loader(self.train_dataset, "train", self._train_batch_size))
         if self._checkpoint:
-            self._restore(loader, Path(self._checkpoint))
-        self._training = TrainingBatches(loader)
-        return self._training
+            self._restore(batches, Path(self._checkpoint))
+        return batches
 
-    def _restore(self, loader: Loader, checkpoint: Path) -> None:
+    def _prepare_for_training(self, max_steps: int, batches: Any, *args: Any, **kwargs: Any) -> Any:
+        prepared = super()._prepare_for_training(max_steps, batches, *args, **kwargs)
+        self._training = batches if isinstance(batches, TrainingBatches) else None
+        if self._training:  # A callback that looks at a batch must not take it from training.
+            self.callback_handler.train_dataloader = self.get_train_dataloader()
+        return prepared
+
+    def _restore(self, batches: TrainingBatches, checkpoint: Path) -> None:
         files = (checkpoint / _STATE_FILE.format(rank=r) for r in (self.args.process_index, 0))
         try:
             if (file := next(filter(Path.exists, files), None)) is None:
                 raise ValueError(
                     f"{checkpoint} has no position in the data: T5Trainer did not save it."
                 )
-            loader.load_state_dict(json.loads(file.read_bytes()))
+            batches.loader.load_state_dict(json.loads(file.read_bytes()))
         except ValueError as error:
             if not self.args.ignore_data_skip:
                 remedy = "To keep the model and start the data afresh, set ignore_data_skip=True."
                 raise ValueError(f"{error} {remedy}") from error
             logger.warning("The data starts from its beginning. %s", error)
+            return
+        step = TrainerState.load_from_json(checkpoint / TRAINER_STATE_NAME).global_step
+        if (
+            batches.has_length
+            and batches.updates_done(self.args.gradient_accumulation_steps) != step
+        ):
+            if self.args.max_steps <= 0:
+                raise ValueError(
+                    f"{checkpoint} was saved with another total batch size, so its step no longer "
+                    "counts epochs. Keep ranks x batch size x accumulation, or set max_steps."
+                )
+            batches.has_length = False
 
     def get_resumed_dataloader(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(dataloader, TrainingBatches):

@@ -1,5 +1,6 @@
 """A loader, in the shapes that Trainer's training and evaluation loops expect."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,11 +15,22 @@ class TrainingBatches:
         self.loader = loader
         self._first_epoch = loader.dataset.epoch
         self.batch_size = loader.dataset.batch_size
+        # Trainer derives its place in an epoch from its step, if it is given a length.
+        self.has_length = loader.dataset.plan.total_rows is not None
+
+    def updates_done(self, accumulation_steps: int) -> int:
+        """How many updates of the present size lead to the loader's place in a prepared corpus."""
+        rows = self.loader.dataset.reader().global_batch * accumulation_steps
+        state, total = self.loader.state_dict(), self.loader.dataset.plan.total_rows or 0
+        row = min(total, state["progress"]["row"]) if state["progress"] else 0
+        return (state["epoch"] - self._first_epoch) * math.ceil(total / rows) + math.ceil(
+            row / rows
+        )
 
     def set_epoch(self, epoch: int) -> None:
         # Trainer stops just short of the end of a loader that has a length, and so never moves it
         # on. Without a length, Trainer's own count of epochs restarts at each resume.
-        if self.loader.dataset.plan.total_rows is not None:
+        if self.has_length:
             self.loader.set_epoch(self._first_epoch + epoch)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -30,6 +42,8 @@ class TrainingBatches:
             yield from self.loader
 
     def __len__(self) -> int:
+        if not self.has_length:
+            raise TypeError("These batches have no length.")
         return len(self.loader)
 
     def __bool__(self) -> bool:

@@ -55,6 +55,12 @@ class Skipping(NamedTuple):
 def calling_accelerate() -> Accelerated | None:
     """How accelerate will divide the stream, if one of its loaders is among the callers."""
     for caller in _calling_loaders():
+        if vars(caller).get("use_stateful_dataloader"):
+            # It starts workers before we can tell them, and saves a position that is a batch ahead.
+            raise ValueError(
+                "accelerate's use_stateful_dataloader=True would lose text. Iterate "
+                "dataset.loader() without accelerator.prepare, and save its state_dict()."
+            )
         if type(caller).__name__ == "DataLoaderDispatcher":
             return Accelerated(caller.state.num_processes, caller.batch_size or 0)
         if type(caller).__name__ == "IterableDatasetShard":
@@ -64,7 +70,7 @@ def calling_accelerate() -> Accelerated | None:
 
 def accelerate_skipping() -> Skipping:
     for caller in _calling_loaders():
-        if steps := getattr(caller, "skip_batches", 0):
+        if steps := vars(caller).get("skip_batches"):
             ranks, _ = calling_accelerate() or (1, 0)
             return Skipping(steps, ranks * (caller.batch_size or 1))
     return Skipping()
@@ -73,7 +79,7 @@ def accelerate_skipping() -> Skipping:
 def _calling_loaders() -> list[Any]:
     frames = itertools.islice(traceback.walk_stack(inspect.currentframe()), _FRAMES_SEARCHED)
     return [
-        frame.f_locals.get("self")
+        frame.f_locals["self"]
         for frame, _ in frames
-        if frame.f_globals.get("__name__") == "accelerate.data_loader"
+        if frame.f_globals.get("__name__") == "accelerate.data_loader" and "self" in frame.f_locals
     ]

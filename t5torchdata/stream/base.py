@@ -81,14 +81,24 @@ class StreamDataset(IterableDataset[Batch]):
         self._shared.accelerate_ranks, self._shared.accelerate_batch_size = accelerated
         if (loaded := self.loaded_position()) is None or epoch > loaded.epoch:
             self._position, self._loaded, self._shared.loaded_state = None, 0, 0
-            self._shared.epoch, self._shared.iterated_by_workers = epoch, False
+            self._shared.epoch, self._shared.iterated_elsewhere = epoch, False
+            self._shared.epoch_changes += 1
+
+    @property
+    def epoch_setting(self) -> tuple[int, int]:
+        """Differs after each `set_epoch`, also one to the same epoch."""
+        return self.epoch, self._shared.epoch_changes
+
+    def hand_over(self) -> None:
+        """A loader has started to iterate, so the dataset's own position no longer tells."""
+        self._shared.iterated_elsewhere = True
 
     def state_dict(self) -> dict[str, Any]:
         """The position of the latest iteration in this process, as plain data."""
-        if self._shared.iterated_by_workers and get_worker_info() is None:
+        if self._shared.iterated_elsewhere and get_worker_info() is None:
             raise ValueError(
-                "DataLoader workers iterate copies of the dataset, so it does not know how far "
-                "they are. Take the state from dataset.loader() or a StatefulDataLoader."
+                "A loader or its workers iterate the dataset, so it does not know how far they "
+                "are. Call state_dict() on a dataset.loader() or a StatefulDataLoader."
             )
         return to_state(self._position or Position(self.epoch), self.settings)
 
@@ -101,11 +111,11 @@ class StreamDataset(IterableDataset[Batch]):
         # StatefulDataLoader loads late, when the program may already have set the next epoch.
         self._shared.epoch = max(self.epoch, position.epoch)
         if get_worker_info() is None:
-            self._shared.loaded_state, self._shared.iterated_by_workers = self._loaded, False
+            self._shared.loaded_state, self._shared.iterated_elsewhere = self._loaded, False
 
     def loaded_position(self) -> Position | None:
         """A loaded state from which no iteration has started yet."""
-        waiting = self._loaded and not self._shared.iterated_by_workers
+        waiting = self._loaded and not self._shared.iterated_elsewhere
         return replace(self._position) if waiting and self._position else None
 
     def reader(self, worker: int = 0, workers: int = 1) -> Reader:
@@ -144,7 +154,7 @@ class StreamDataset(IterableDataset[Batch]):
         position = self._starting_position(worker)
         position.progress = self.plan.begin(position.progress, reader)
         self._position, self._loaded = position, 0
-        self._shared.iterated_by_workers = info is not None
+        self._shared.iterated_elsewhere = info is not None
         return self._items(position, reader, accelerated)
 
     def _starting_position(self, worker: int) -> Position:

@@ -62,15 +62,15 @@ class Loader:
         self._options = {"generator": torch.Generator(), **options}
         self._dataloader = self._new_dataloader(None)  # Checks the options.
         self._has_started = False
-        self._dataset_epoch = dataset.epoch
+        self._epoch_setting = dataset.epoch_setting
         self._position = dataset.loaded_position() or Position(dataset.epoch)
         self._is_resuming = self._position.progress is not None
 
     @property
     def epoch(self) -> int:
-        if self._dataset_epoch != self.dataset.epoch:
-            self._dataset_epoch = self.dataset.epoch
-            self.set_epoch(self._dataset_epoch)
+        if self._epoch_setting != self.dataset.epoch_setting:
+            self._epoch_setting = self.dataset.epoch_setting
+            self.set_epoch(self.dataset.epoch)
         return self._position.epoch
 
     def set_epoch(self, epoch: int) -> None:
@@ -88,7 +88,8 @@ class Loader:
         position = from_state(state, self.dataset.settings)
         if position.progress is not None:
             self.dataset.plan.check(position.progress, self._reader())
-        self._position, self._is_resuming, self._dataset_epoch = position, True, self.dataset.epoch
+        self._position, self._is_resuming = position, True
+        self._epoch_setting = self.dataset.epoch_setting
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -101,14 +102,20 @@ class Loader:
         earlier = self._position.progress if self._is_resuming or plan.endless else None
         progress = plan.begin(earlier, reader)
         position = self._position = Position(epoch, earlier and progress)
+        self.dataset.hand_over()
         if self.num_workers:
             steps = self._from_workers(position)
         else:
             steps = plan.steps(progress, reader, epoch)
         for rows, mark in steps:
+            if self._position is not position:
+                raise ValueError(
+                    "The loader was iterated again, or given a state or an epoch, in the middle of "
+                    "this iteration. To look at a batch meanwhile, make another dataset.loader()."
+                )
             batch = self._collate(self.dataset.finish(rows, self.pin_memory))
             position.progress = progress = plan.advance(progress, mark, alone=False)
-            self._is_resuming = self._is_resuming and self._position is not position
+            self._is_resuming = False
             yield batch
         self.dataset.report()
         if self._position is position:

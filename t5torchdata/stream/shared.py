@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-_FIELDS = 5
+_FIELDS = 6
 _WORKER_SLOTS = 256
 
 
@@ -23,10 +23,11 @@ class Shared:
     """Numbers in shared memory, so that persistent workers see them change."""
 
     epoch = _Slot(0)
-    iterated_by_workers = _Slot(1)
+    iterated_elsewhere = _Slot(1)  # By workers or a loader, which keep the position themselves.
     accelerate_ranks = _Slot(2)
     accelerate_batch_size = _Slot(3)
     loaded_state = _Slot(4)  # Identifies the state that was last loaded outside a worker.
+    epoch_changes = _Slot(5)
 
     def __init__(self) -> None:
         self.memory = torch.zeros(_FIELDS + 2 * _WORKER_SLOTS, dtype=torch.int64, device="cpu")
