@@ -5,7 +5,17 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import T5, assert_once, assert_resumes, english, make, plain, windows, write_lines
+from helpers import (
+    T5,
+    assert_once,
+    assert_resumes,
+    english,
+    flat,
+    make,
+    plain,
+    windows,
+    write_lines,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -51,6 +61,29 @@ def test_rates_count_examples_and_no_example_mixes_corpora(mixed, encode):
 def test_shards_and_resumes_exactly(mixed):
     assert_resumes(lambda: mixed(8, 1, 2, temperature=3).loader(), [1, 17], count=30)
     assert plain(mixed(8, 0, 2), 3) != plain(mixed(8, 1, 2), 3)
+
+
+@pytest.mark.slow
+def test_a_small_corpus_fills_its_examples_on_many_ranks(tmp_path, documents, encode):
+    mixture = Mixture({"small": write_lines(tmp_path / "a.txt", documents[:60])})
+    tokens, found = sum(map(len, encode(documents[:60]))), []
+    for rank in (0, 63):
+        dataset = make(mixture, 8, inputs_len=512, epochs=None, shard_info=ShardInfo(rank, 64))
+        found.append(windows([next(iter(dataset))]))
+    epochs = 32 * len(flat(flat(found))) / tokens
+    assert epochs == pytest.approx(dataset.epochs_after(1)["small"], rel=0.15)
+    assert found[0] != found[1]
+
+
+def test_ranks_of_a_mixture_divide_each_pass(tmp_path, encode):
+    words = [w for w in dict.fromkeys(" ".join(english()).split()) if len(encode(w)) == 1][:800]
+    mixture, seen = Mixture({"words": write_lines(tmp_path / "a.txt", words)}), []
+    for rank in range(2):
+        rows = windows(
+            itertools.islice(make(mixture, 1, epochs=None, shard_info=ShardInfo(rank, 2)), 6)
+        )
+        seen += flat(rows)
+    assert len(set(seen)) == len(seen) > 500
 
 
 @pytest.mark.parametrize("prepared", [False, True])

@@ -21,6 +21,7 @@ from t5torchdata.vocab.base import Vocabulary
 
 _BYTES_PER_TOKEN = 4
 _MOST_EMPTY_PAGES = 3
+_WINDOWS_PER_SHARE = 8
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,8 @@ class TextStream:
         page_bytes = (
             self._page_tokens if self.vocabulary.kind == "bytes" else self.engine.page_bytes
         )
+        # Each share ends in a short example. Many of those would undercut a small corpus's rate.
+        least_share = _WINDOWS_PER_SHARE * max(self.recipe.lengths.values()) * _BYTES_PER_TOKEN
         return [
             TextWindows(
                 corpus,
@@ -124,6 +127,7 @@ class TextStream:
                 self.recipe,
                 self.passes.for_corpus(index),
                 max(BLOCK_BYTES, int(page_bytes * rate)),
+                least_share if self.rates else 0,
             )
             for index, (corpus, rate) in enumerate(
                 zip(self.corpora, self.rates or [1], strict=True)

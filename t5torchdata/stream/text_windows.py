@@ -76,6 +76,8 @@ class TextWindows:
     recipe: Recipe
     passes: Passes
     page_bytes: int
+    # Where shares of a pass would be smaller, groups of readers each make passes of their own.
+    least_share_bytes: int = 0
 
     @property
     def needs_tensorflow(self) -> bool:
@@ -86,10 +88,13 @@ class TextWindows:
         spans, shuffle = self.corpus.spans(span_bytes), self.passes.shuffle
         width = min(_MOST_OPEN_SPANS, self.page_bytes // BLOCK_BYTES) if shuffle else 1
 
+        hands = self._readers_per_pass(readers)
+
         def hand_for(turn: int, at: Sequence[int] = (0,)) -> _Hand:
-            # Every reader must draw the same order, so the reader stays out of this key.
-            key = self.passes.key(epoch, turn) if shuffle else None
-            dealt = deal(spans, key, (reader + turn) % readers, readers)
+            # The readers of a pass must draw the same order, so only their group is in this key.
+            number = (turn * readers + reader) // hands
+            key = self.passes.key(epoch, number) if shuffle else None
+            dealt = deal(spans, key, (reader + turn) % hands, hands)
             return _Hand(self.corpus, dealt, key, width, at)
 
         page, turn, *at = cursor["at"] if cursor else (0, 0, 0)
@@ -114,6 +119,12 @@ class TextWindows:
             page += 1
             if len(rows := Rows.join(parts) if len(parts) > 1 else parts[0]):
                 yield Page(cursor, rows)
+
+    def _readers_per_pass(self, readers: int) -> int:
+        if not self.least_share_bytes:
+            return readers
+        most = min(readers, max(1, self.corpus.extent // self.least_share_bytes))
+        return next(count for count in range(most, 0, -1) if readers % count == 0)
 
     def _tokenise(self, texts: Iterable[list[str]]) -> Column:
         encoded = list(in_threads(self.vocabulary.encode_documents, texts, _tokeniser_threads()))
