@@ -1,6 +1,7 @@
 import itertools
 import json
 import logging
+import time
 from collections import Counter
 
 import pytest
@@ -173,6 +174,27 @@ def test_workers_resume_with_tensorflow_inside_them(tmp_path):
     assert_resumes(lambda: dataset.loader(2), [13], count=20)
 
 
+@pytest.mark.parametrize("epochs", [1, None])
+def test_randomness_without_a_seed_loses_nothing_and_resumes(epochs):
+    def dataset_fn(split, shuffle_files, seed=None):
+        return tf.data.Dataset.from_tensor_slices(tasks.SHORT).shuffle(700)
+
+    @seqio.map_over_dataset
+    def draw(line):
+        return {"inputs": line, "targets": tf.as_string(tf.random.uniform([], 0, 999, tf.int32))}
+
+    steps = [lambda dataset: dataset.shuffle(20), draw, *tasks.TOKENISE]
+    task = tasks.task(seqio.FunctionDataSource(dataset_fn, ["train"]), steps)
+    first, second = (
+        SeqioDataset(task, LENGTHS, 50, epochs=epochs, shard_info=ShardInfo(rank, 2))
+        for rank in (0, 1)
+    )
+    count = 7 if epochs else 4  # Shuffle buffers run on into an endless stream's next pass.
+    seen = inputs_of(flat(itertools.islice(rank, count) for rank in (first, second)))
+    assert len(set(seen)) == len(seen) == 100 * count
+    assert_resumes(first.loader, [3], count=7)
+
+
 def test_features_follow_their_own_vocabulary_and_eos(caplog, encode):
     features = {
         "inputs": seqio.Feature(seqio.ByteVocabulary(), add_eos=False),
@@ -257,6 +279,8 @@ def test_packed_loss_equals_unpacked_loss(attention):
     packed, unpacked = packed_and_unpacked([tasks.as_targets, *tasks.TOKENISE])
     expected = causal(**unpacked).loss.item()
     assert packed_forward(causal, packed).loss.item() == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(ValueError, match="shown the answer"):
+        packed_forward(model, packed)
 
 
 def test_the_trainer_honours_packing_and_checks_the_vocabulary(tmp_path):
@@ -318,6 +342,33 @@ class TestBadInput:
         number = seqio.map_over_dataset(lambda x: tf.as_string(tf.strings.to_number(x)))
         task = tasks.task(tasks.generated(["a"]), [number, tasks.as_pair, *tasks.TOKENISE])
         self.refused(f"{task.name}.* failed: .*could not correctly convert", task)
+
+    def test_a_task_that_runs_out_of_an_endless_mixture(self):
+        steps = [lambda dataset: dataset.take(5), tasks.as_pair, *tasks.TOKENISE]
+        short, long = tasks.task(tasks.generated(["a"]), steps), tasks.task(tasks.generated(["b"]))
+        mixture = seqio.Mixture("uneven", [short, long], 1)
+        with pytest.raises(ValueError, match="ran out although epochs=None"):
+            plain(SeqioDataset(mixture, LENGTHS, 4, epochs=None), 100)
+
+    def test_a_task_that_gives_nothing_for_long_is_asked_about(self, monkeypatch, caplog):
+        monkeypatch.setattr("t5torchdata.bridge.checks.PATIENCE_SECONDS", 0)
+
+        def generate():
+            deadline = time.time() + 30
+            while "drop them all" not in caplog.text and time.time() < deadline:
+                time.sleep(0.01)
+            yield "a"
+
+        def dataset_fn(split, shuffle_files, seed=None):
+            return tf.data.Dataset.from_generator(generate, tf.string, [])
+
+        plain(SeqioDataset(tasks.task(seqio.FunctionDataSource(dataset_fn, ["train"])), LENGTHS, 1))
+        assert "drop them all" in caplog.text
+
+    def test_values_that_are_no_ids(self):
+        features = {"targets": seqio.Feature(tasks.VOCABULARY, add_eos=False, dtype=tf.int64)}
+        large = seqio.map_over_dataset(lambda _: {"targets": tf.constant([2**32 + 7], tf.int64)})
+        self.refused("too large", tasks.task(tasks.generated(["a"]), [large], features))
 
     def test_an_old_seqio(self, monkeypatch):
         monkeypatch.setattr(seqio.Task, "get_dataset", lambda self, sequence_length, seed: None)

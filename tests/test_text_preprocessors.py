@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from helpers import assert_once, flat, make, windows, write_lines
+from helpers import assert_once, flat, make, pairs, windows, write_lines
 from torch.utils.data import DataLoader
 
-from t5torchdata import DataError, jsonl_preprocessor, text_preprocessor
+from t5torchdata import DataError, ShardInfo, jsonl_preprocessor, text_preprocessor
 
 
 def test_the_built_in_ones_override_the_extension(tmp_path, encode):
@@ -22,6 +22,24 @@ def lower_case(lines):
 
 @pytest.mark.slow
 class TestInTensorFlow:
+    @pytest.mark.parametrize("stage", ["text_preprocessor", "task"])
+    def test_randomness_without_a_seed_is_the_same_on_all_ranks(self, corpus, stage):
+        import tensorflow as tf
+
+        def thinned(dataset):
+            drawn = dataset.shuffle(100).map(
+                lambda x: (x, tf.random.uniform([])), num_parallel_calls=tf.data.AUTOTUNE
+            )
+            return drawn.filter(lambda _, draw: draw < 0.5).map(lambda x, _: x)
+
+        options = {"engine": "seqio", "inputs_len": 1024, "task": thinned}
+        if stage == "text_preprocessor":
+            options = {stage: lambda lines: thinned(text_preprocessor(lines))}
+        ranks = [make(corpus / "a.txt", shard_info=ShardInfo(r, 2), **options) for r in (0, 1)]
+        whole = list(pairs(make(corpus / "a.txt", 8, **options)))
+        assert list(pairs(flat(zip(*ranks, strict=True)))) == whole
+        assert whole != list(pairs(make(corpus / "a.txt", 8, seed=1, **options)))
+
     def test_the_built_in_ones_are_tf_data_functions(self):
         import tensorflow as tf
 

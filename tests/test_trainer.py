@@ -256,6 +256,8 @@ def test_mistakes_stop_training_before_the_first_step(training, corpus, tmp_path
         patch.setenv("WORLD_SIZE", "2")
         with pytest.raises(ValueError, match="has not joined them"):
             trainer.train()
+    with pytest.raises(ValueError, match="shown the answer"):
+        training.train(make(corpus, task="full_lm"), args)
     with pytest.raises(ValueError, match="would batch them again"):
         training.train(make(corpus), args, trainer_class=Trainer)
     with pytest.raises(AssertionError, match="32100 ids, but the model has 32000"):

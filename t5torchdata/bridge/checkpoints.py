@@ -10,11 +10,10 @@ from typing import Any
 from tqdm import tqdm
 
 from t5torchdata.stream.pages import Cursor
-from t5torchdata.tf.runtime import op_def_registry, short_cause, tf
+from t5torchdata.tf.repeatable import stateful_operations
+from t5torchdata.tf.runtime import short_cause, tf
 
 logger = logging.getLogger(__name__)
-# tf.data's own check for hidden state refuses SentencePiece, and with it nearly every Task.
-IGNORE_STATE = tf.data.experimental.ExternalStatePolicy.IGNORE
 # Marked stateful, but they only read, or hold other operations that are checked in turn.
 _HARMLESS = re.compile(
     "Sentencepiece|Dataset|LookupTableFind|^(Assert|Print|If|While|Case|StatefulPartitionedCall)"
@@ -23,10 +22,8 @@ _HARMLESS = re.compile(
 
 def first(dataset: Any) -> Cursor:
     """The cursor of the start, which needs no checkpoint. It settles whether any is possible."""
-    serialised = dataset._as_serialized_graph(external_state_policy=IGNORE_STATE).numpy()
-    functions = tf.compat.v1.GraphDef.FromString(serialised).library.function
-    for name in sorted({node.op for function in functions for node in function.node_def}):
-        if getattr(op_def_registry.get(name), "is_stateful", False) and not _HARMLESS.search(name):
+    for name in stateful_operations(dataset):
+        if not _HARMLESS.search(name):
             culprit = "Python code, such as a generator" if "PyFunc" in name else name
             return {"page": 0, "replay_because": f"it runs {culprit}, whose state is hidden."}
     return {"page": 0}

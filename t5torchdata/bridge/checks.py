@@ -5,6 +5,8 @@ import difflib
 import functools
 import inspect
 import itertools
+import logging
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +17,8 @@ from t5torchdata.objectives.naming import describe
 from t5torchdata.objectives.span_corruption import SpanCorruption
 from t5torchdata.tf.runtime import seqio, short_cause, t5_preprocessors
 
+logger = logging.getLogger(__name__)
+PATIENCE_SECONDS = 60
 _NAMES_SHOWN = 30
 _ARGUMENTS_PASSED = ("seed", "num_epochs", "trim_output_features", "try_in_mem_cache")
 
@@ -143,12 +147,28 @@ def explained(task: Any, request: Request | None = None) -> Iterator[None]:
         cause = short_cause(error)
         if "None values not supported" in str(error) and request:
             cause = _none_feature(task, request) or cause
+        elif isinstance(task, seqio.Mixture) and "NoneType" in str(error):
+            cause = "a task has no rate. Give its source num_input_examples, or give it a number."
         elif "'seed'" in str(error) and "shuffle_files" in str(error):
             cause = (
                 "its dataset_fn has no seed argument. Make it (split, shuffle_files, seed=None), "
                 "and use that seed for anything random."
             )
         raise ValueError(f"{type(task).__name__} {task.name!r} failed: {cause}") from error
+
+
+@contextlib.contextmanager
+def warning_if_stuck(task: Any) -> Iterator[None]:
+    """An endless pipeline that drops everything never returns, and looks like a slow one."""
+    message = "%r has given no examples for %d s. Does one of its filters drop them all?"
+    timer = threading.Timer(
+        PATIENCE_SECONDS, logger.warning, (message, task.name, PATIENCE_SECONDS)
+    )
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _none_feature(task: Any, request: Request) -> str | None:

@@ -37,6 +37,7 @@ def packed_arguments(model: Any, batch: Mapping[str, torch.Tensor]) -> Iterator[
     arguments = {"use_cache": False, "labels": labels}
     decoder_mask = _mask(segments, segments, model.dtype, causal=True)
     if "inputs_segment_ids" not in batch:
+        refuse_encoder(model)
         yield arguments | {
             "input_ids": labels.clamp(min=0),
             "attention_mask": decoder_mask,
@@ -61,6 +62,15 @@ def packed_arguments(model: Any, batch: Mapping[str, torch.Tensor]) -> Iterator[
             .masked_fill(starts_example, start_id),
             "decoder_attention_mask": decoder_mask,
         }
+
+
+def refuse_encoder(model: Any) -> None:
+    """For batches without inputs, whose `input_ids` are the labels."""
+    if model.config.is_encoder_decoder:
+        raise ValueError(
+            "These examples have only targets, so an encoder would be shown the answer. Use a "
+            'causal model, or a task with inputs, such as "prefix_lm".'
+        )
 
 
 def _mask(

@@ -7,6 +7,7 @@ from typing import Any
 from t5torchdata.bridge import checks
 from t5torchdata.bridge.request import Request
 from t5torchdata.keys import derive
+from t5torchdata.tf.repeatable import building
 from t5torchdata.tf.runtime import seqio, tf
 
 _SEQIO_SAMPLER = inspect.signature(seqio.Mixture).parameters["sample_fn"].default
@@ -41,7 +42,10 @@ def examples(provider: Any, request: Request, epoch: int, reader: int, readers: 
                 f"{tasks[0].name!r} yields {list(datasets[0].element_spec)}. The tasks of a "
                 "Mixture must yield the same features."
             )
-    dataset = _mixed(provider, tasks, datasets, seed) if provider is not tasks[0] else datasets[0]
+    dataset = datasets[0]
+    if provider is not tasks[0]:
+        is_endless = request.epochs is None and not request.num_examples
+        dataset = _mixed(provider, tasks, datasets, seed, is_endless)
     if request.num_examples:
         dataset = dataset.take(request.num_examples)
         if request.epochs != 1:
@@ -49,13 +53,13 @@ def examples(provider: Any, request: Request, epoch: int, reader: int, readers: 
     return dataset
 
 
-def _mixed(mixture: Any, tasks: list[Any], datasets: list[Any], seed: int) -> Any:
+def _mixed(mixture: Any, tasks: list[Any], datasets: list[Any], seed: int, is_endless: bool) -> Any:
     with checks.explained(mixture):
         rates = mixture._get_all_mixing_rates(tasks)
         if mixture._sample_fn is not _SEQIO_SAMPLER:
             return mixture._sample_fn(datasets, rates, seed)
-        # seqio would stop when the first task runs out, and lose the rest of all the others.
-        return tf.data.Dataset.sample_from_datasets(datasets, rates, seed)
+        # seqio always stops when a task runs out. A finite pass would lose the rest of the others.
+        return tf.data.Dataset.sample_from_datasets(datasets, rates, seed, is_endless)
 
 
 def _untrimmed(task: Any) -> Any:
@@ -77,11 +81,16 @@ def _token_features(dataset: Any, task: Any, request: Request) -> Any:
     if not stops:
         raise ValueError(f"Task {task.name!r} has no token feature among its output_features.")
     return dataset.map(
-        lambda example: {
-            key: tf.cast(example[key][:stop], tf.int32) for key, stop in stops.items()
-        },
+        lambda example: {key: _as_ids(example[key][:stop], key) for key, stop in stops.items()},
         num_parallel_calls=tf.data.AUTOTUNE,
     )
+
+
+def _as_ids(values: Any, name: str) -> Any:
+    if values.dtype.max > tf.int32.max:
+        is_id = tf.reduce_all(tf.abs(tf.cast(values, tf.int64)) <= tf.int32.max)
+        tf.debugging.Assert(is_id, [f"Feature {name!r} has a value too large for a token id"])
+    return tf.cast(values, tf.int32)
 
 
 def _share_source(view: Any, seed: int, reader: int, readers: int) -> None:
@@ -110,7 +119,8 @@ class _EndlessShare:
         groups = self._groups(split)
         member, group = divmod(self._reader, groups)
         shard = seqio.ShardInfo(group, groups) if groups > 1 else None
-        records = self._source.get_dataset(split, shuffle, seed=self._seed, shard_info=shard)
+        with building(self._seed):  # The same for all readers, which deal out one order.
+            records = self._source.get_dataset(split, shuffle, seed=self._seed, shard_info=shard)
         return records.repeat().shard(self._readers // groups, member)
 
     def _groups(self, split: str) -> int:

@@ -9,8 +9,10 @@ from t5torchdata import pickling
 from t5torchdata.bridge import checkpoints, checks, pipeline
 from t5torchdata.bridge.finishing import Finisher
 from t5torchdata.bridge.request import Request
+from t5torchdata.keys import derive
 from t5torchdata.stream.pages import Cursor, Page
-from t5torchdata.tf.runtime import building, seqio, tf
+from t5torchdata.tf.repeatable import IGNORE_STATE, building, drawing_in_order
+from t5torchdata.tf.runtime import seqio, tf
 from t5torchdata.tf.to_rows import paged
 
 _ROWS_PER_PAGE = 256
@@ -34,7 +36,7 @@ class TaskPages:
     @cached_property
     def feature_names(self) -> list[str]:
         """The token features that examples really have. Finding them shows most mistakes."""
-        with building():
+        with building(self.request.seed):
             examples = pipeline.examples(self.provider, self.request, 0, 0, 1)
             if self.request.pack:
                 self._finisher.pack(examples)
@@ -42,10 +44,12 @@ class TaskPages:
 
     def pages(self, reader: int, readers: int, epoch: int, cursor: Cursor | None) -> Iterator[Page]:
         def build() -> Any:
-            with building():
+            key = derive(self.request.seed_for(epoch), reader)
+            with building(key, as_in_seqio=readers == 1):
                 examples = pipeline.examples(self.provider, self.request, epoch, reader, readers)
                 examples = self._finisher.pack(examples) if self.request.pack else examples
-                return paged(examples, _ROWS_PER_PAGE).prefetch(2).with_options(_options())
+                pages = paged(examples, _ROWS_PER_PAGE).prefetch(2).with_options(_options())
+            return drawing_in_order(pages)
 
         dataset = build()
         with checks.explained(self.provider):
@@ -54,12 +58,20 @@ class TaskPages:
             else:
                 iterator = checkpoints.restored(dataset, build, cursor, self.provider.name)
             number, can_save = cursor["page"], "replay_because" not in cursor
-            while (page := next(iterator, None)) is not None:
+            with checks.warning_if_stuck(self.provider):
+                page = next(iterator, None)
+            while page is not None:
                 yield Page(cursor, self._finisher.rows(page))
                 number += 1
                 is_due = can_save and number % PAGES_PER_CHECKPOINT == 0
                 cursor = checkpoints.taken(iterator, number) if is_due else None
-        if number == 0 or self.request.epochs is None:
+                page = next(iterator, None)
+        if number and self.request.epochs is None:
+            raise ValueError(
+                f"{self.provider.name!r} ran out although epochs=None. seqio repeats a source "
+                "before preprocessing it, so move any take() into the source, or use num_examples."
+            )
+        if number == 0:
             raise ValueError(
                 f"{self.provider.name!r} has no examples in split {self.request.split!r}"
                 f"{f' for reader {reader} of {readers}' * (readers > 1)}."
@@ -82,5 +94,5 @@ class TaskPages:
 
 def _options() -> Any:
     options = tf.data.Options()
-    options.experimental_external_state_policy = checkpoints.IGNORE_STATE
+    options.experimental_external_state_policy = IGNORE_STATE
     return options

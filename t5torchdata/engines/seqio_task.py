@@ -10,7 +10,8 @@ from t5torchdata.objectives.naming import describe
 from t5torchdata.objectives.recipe import LONGEST_CHUNK, Recipe
 from t5torchdata.read_ahead import stop_if_abandoned
 from t5torchdata.rows import Column, Rows
-from t5torchdata.tf.runtime import building, seqio, short_cause, tf
+from t5torchdata.tf.repeatable import building, drawing_in_order
+from t5torchdata.tf.runtime import seqio, short_cause, tf
 from t5torchdata.tf.to_rows import paged, to_rows
 from t5torchdata.tf.vocabulary import output_features
 from t5torchdata.vocab.base import Vocabulary
@@ -53,7 +54,7 @@ class RecipeTask:
             return bounds.map(lambda start, size: {"targets": tf.slice(values, [start], [size])})
 
         try:
-            with building():
+            with building(key):
                 examples = self._task(source).get_dataset(
                     self._recipe.lengths,
                     shuffle=False,
@@ -61,6 +62,7 @@ class RecipeTask:
                     trim_output_features=False,
                 )
                 pages = paged(examples, _EXAMPLES_PER_FETCH)
+            pages = drawing_in_order(pages) if self._recipe.preprocessor else pages
             rows = []
             for page in pages.as_numpy_iterator():
                 stop_if_abandoned()

@@ -89,6 +89,8 @@ def _iid_mask_that_fits(
 
 def _end_with_eos(dataset: Any, output_features: Any) -> Any:
     """Append EOS, unless the preprocessor before has done so."""
+    if "targets" not in dataset.element_spec:
+        raise ValueError(f"it makes {', '.join(dataset.element_spec)}, and no targets.")
     eos = tf.constant([output_features["targets"].vocabulary.eos_id])
 
     def finish(ids: Any) -> Any:

@@ -13,7 +13,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoin
 from transformers.utils import is_accelerate_available
 
 from t5torchdata.batching import IGNORED, Batch
-from t5torchdata.bridge.packed import is_packed, packed_arguments
+from t5torchdata.bridge.packed import is_packed, packed_arguments, refuse_encoder
 from t5torchdata.errors import MissingPackage
 from t5torchdata.integrations.trainer_batches import EvaluationBatches, TrainingBatches
 from t5torchdata.stream.base import StreamDataset
@@ -67,6 +67,8 @@ class T5Trainer(Trainer):  # type: ignore[misc]
                 f"There are {ranks} ranks, but Trainer has not joined them, so each would train "
                 "alone on a part of the data. Without GPUs, set use_cpu=True."
             )
+        if "inputs" not in dataset.batch_format.features:
+            refuse_encoder(self.model)
         workers = self.args.dataloader_num_workers
         options = {name: getattr(self.args, f"dataloader_{name}") for name in _WORKER_OPTIONS}
         return dataset.variant(batch_size, "hf").loader(

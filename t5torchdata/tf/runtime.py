@@ -5,12 +5,11 @@ import os
 import re
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator
 
 from t5torchdata.tf import require_tensorflow
 
-__all__ = ["building", "op_def_registry", "seqio", "short_cause", "t5_preprocessors", "tf"]
+__all__ = ["context", "op_def_registry", "seqio", "short_cause", "t5_preprocessors", "tf"]
 
 # TensorFlow logs these at error level although nothing is wrong, so no log level removes only them.
 _CHATTER = re.compile(
@@ -50,23 +49,6 @@ with _without_chatter():
     from tensorflow.python.eager import context
     from tensorflow.python.framework import op_def_registry
 
-_BUILDING = threading.RLock()
-
-
-@contextlib.contextmanager
-def building() -> Iterator[None]:
-    """Build a pipeline whose randomness depends on its own seed alone.
-
-    seqio hands out seeds from a global counter, and tf.data mixes in `tf.random.set_seed`.
-    """
-    with _BUILDING, seqio.map_seed_manager(None):
-        eager = context.context()
-        global_seed, eager._seed = eager._seed, None
-        try:
-            yield
-        finally:
-            eager._seed = global_seed
-
 
 def short_cause(error: BaseException) -> str:
     """The line that matters in one of TensorFlow's long messages."""
@@ -74,5 +56,7 @@ def short_cause(error: BaseException) -> str:
     raised = [line for line in lines if re.search(r"\w(Error|Exception): ", line)]
     said = [line for line in lines if not line.startswith(("[[", "File ", "Detected at"))]
     cause = (raised or said[-1:] or [type(error).__name__])[0]
-    cause = re.sub(r"^.*(\}\}|\w(Error|Exception):) ", "", cause)
+    cause = re.sub(r"; NodeDef: .*", "", cause)
+    cause = re.sub(r"^.*(\}\}|\w(?<!Key)(Error|Exception):|Iterator::\S+) ", "", cause)
+    cause = f"KeyError: {cause}" if isinstance(error, KeyError) and not raised else cause
     return cause[:400].rstrip(".") + "."

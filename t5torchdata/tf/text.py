@@ -39,14 +39,16 @@ def preprocess(
     first: int = 0,
 ) -> Iterator[str]:
     """The documents that a user's preprocessor makes. `reject` gets each line that it fails on."""
-    from t5torchdata.tf.runtime import building, seqio, short_cause, tf
+    from t5torchdata.tf.repeatable import building, drawing_in_order
+    from t5torchdata.tf.runtime import seqio, short_cause, tf
 
     if not lines:
         return
-    with building(), seqio.map_seed_manager(key % 2**30):
+    with building(key), seqio.map_seed_manager(key % 2**30):
         dataset = preprocessor(tf.data.Dataset.from_tensor_slices(tf.constant(lines, tf.string)))
         _check(dataset, tf)
         batches = dataset.map(lambda example: example["targets"]).batch(_LINES_PER_CALL)
+    batches = drawing_in_order(batches)
     try:
         documents = [text.decode() for batch in batches.as_numpy_iterator() for text in batch]
     except (tf.errors.OpError, UnicodeDecodeError) as error:
