@@ -123,7 +123,8 @@ def _write_parts(
     if ray_address:
         done = on_ray(write_part, jobs, ray_address)
     elif processes is None and vocabulary.kind == "sentencepiece" and extent < _PROCESSES_PAY_FROM:
-        done = in_threads(lambda job: write_part(*job), jobs, cores)
+        # One thread more than cores, to tokenise while another waits for the disk.
+        done = in_threads(lambda job: write_part(*job), jobs, cores + 1)
     else:
         done = on_cores(write_part, jobs, cores)
     with tqdm(

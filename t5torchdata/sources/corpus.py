@@ -8,7 +8,7 @@ import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,8 @@ logger = logging.getLogger(__name__)
 _BUILT_IN: dict[Any, str] = {text.text_preprocessor: "text", text.jsonl_preprocessor: "json"}
 _FINGERPRINTED_BLOCKS = 32
 _PREPROCESSED_AT_ONCE = 8 << 20
+_TOKENISED_AT_ONCE = 500_000  # Each call of SentencePiece costs about 0.2 ms.
+Item = TypeVar("Item")
 
 
 class Span(NamedTuple):
@@ -109,16 +111,13 @@ class Corpus:
     ) -> Iterator[list[str]]:
         """The documents of `blocks` in order, some at a time, without the empty ones."""
         if self.preprocessor is None:
-            yield from (list(filter(None, block.documents(reject))) for block in blocks)
+            parsed = ((block.documents(reject), block.size) for block in blocks)
+            for texts in _grouped(parsed, _TOKENISED_AT_ONCE):
+                yield list(filter(None, itertools.chain.from_iterable(texts)))
             return
-        group: list[Block] = []
-        size = 0
-        for block in blocks:
-            group.append(block)
-            if (size := size + block.size) >= _PREPROCESSED_AT_ONCE:
-                yield from self._preprocessed(group, reject, key)
-                group, size, key = [], 0, key + 1000
-        yield from self._preprocessed(group, reject, key)
+        groups = _grouped(((block, block.size) for block in blocks), _PREPROCESSED_AT_ONCE)
+        for index, group in enumerate(groups):
+            yield from self._preprocessed(group, reject, key + 1000 * index)
 
     def _preprocessed(self, blocks: list[Block], reject: Reject, key: int) -> Iterator[list[str]]:
         assert self.preprocessor
@@ -166,6 +165,17 @@ class Corpus:
                     texts = block.documents(lambda place, cause: None)
                     parts.append("\n".join(text[:BLOCK_BYTES] for text in texts).encode())
         return fingerprint(*parts)
+
+
+def _grouped(sized: Iterable[tuple[Item, int]], least: int) -> Iterator[list[Item]]:
+    group, total = [], 0
+    for item, size in sized:
+        group.append(item)
+        if (total := total + size) >= least:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group
 
 
 def _patterns(shards: Any) -> list[str]:
