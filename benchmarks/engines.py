@@ -9,6 +9,7 @@ import time
 
 import peers
 from harness import (
+    ROUNDS,
     T5,
     corpus_tokens,
     dataset,
@@ -189,9 +190,20 @@ def stores() -> None:
             with open(path, "rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    rows = []
-    for name, before in [("cold page cache", cold), ("warm", lambda: drain(dataset(store)))]:
+    def batches() -> None:
+        drain(itertools.islice(dataset(store), steps))
+
+    batches()  # So that no round pays for imports.
+    cases = {
+        "cold, random reads alone": (cold, lambda: peers.random_reads(store, steps * 128)),
+        "cold page cache": (cold, batches),
+        "warm": (lambda: drain(dataset(store)), batches),
+    }
+    rates: dict[str, list[float]] = {name: [] for name in cases}
+    for _, (name, (before, run)) in itertools.product(range(ROUNDS), cases.items()):
         before()
-        seconds = race({"": lambda: drain(itertools.islice(dataset(store), steps))}, 1)[""]
-        rows.append([name, steps * 128 * peers.WINDOW / seconds / 1e6])
-    table([f"first {steps} batches of a store of 30 corpora", "Mtok/s"], rows)
+        rates[name].append(steps * 128 * peers.WINDOW / race({"": run}, 1)[""] / 1e6)
+    table(
+        [f"first {steps} batches of a store of 30 corpora", "Mtok/s"],
+        [[name, max(found)] for name, found in rates.items()],
+    )

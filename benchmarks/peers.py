@@ -1,6 +1,10 @@
 """The same work done without t5torchdata, at 512/114 and batch 128."""
 
+import contextlib
 import functools
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -59,3 +63,17 @@ def grain_windows(path: Path, epochs: int) -> None:
 
     batches = grain.MapDataset.source(_Windows(path)).shuffle(0).repeat(epochs).batch(128)
     drain(batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)))
+
+
+def random_reads(store: Path, count: int, threads: int = 64) -> None:
+    """What the disk gives: windows from anywhere in a store's parts, many at a time."""
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context(open(path, "rb")).fileno() for path in store.glob("part-*")]
+        sizes = [os.fstat(file).st_size for file in files]
+
+        def read(_: int) -> None:
+            for index in random.choices(range(len(files)), sizes, k=count // threads):
+                os.pread(files[index], 2 * WINDOW, random.randrange(sizes[index]))
+
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(read, range(threads)))

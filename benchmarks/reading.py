@@ -12,6 +12,7 @@ import pyarrow
 import pyarrow.parquet
 from harness import (
     CORES,
+    ROUNDS,
     SHARDS,
     cores,
     dataset,
@@ -23,6 +24,7 @@ from harness import (
     race,
     scratch,
     table,
+    tokenise,
     write_shards,
 )
 
@@ -94,7 +96,15 @@ def endless(shards, rank: int, ranks: int, steps: int, start_at: float = 0) -> l
 
 def pinned_rank(rank: int, ranks: int, start_at: float) -> float:
     os.sched_setaffinity(0, [CORES[rank]])
-    return endless(jsonl(), rank, ranks, 500, start_at)[0]
+    return endless(jsonl(), rank, ranks, 1000, start_at)[0]
+
+
+def pinned_tokenizer(rank: int, ranks: int, start_at: float) -> float:
+    """Shows how far the machine itself scales."""
+    os.sched_setaffinity(0, [CORES[rank]])
+    tokenise(documents()[:10])
+    time.sleep(max(0, start_at - time.time()))
+    return 1 / race({"": lambda: tokenise(documents() * 7)}, 1)[""]
 
 
 def mixtures() -> None:
@@ -106,16 +116,16 @@ def mixtures() -> None:
 
 
 def ranks() -> None:
-    def rate(count: int) -> float:
+    def rate(work, count: int) -> float:
         start_at = time.time() + 8
         with cores(2), ThreadPoolExecutor(count) as pool:
-            return sum(
-                pool.map(lambda rank: fresh(pinned_rank, rank, count, start_at), range(count))
-            )
+            return sum(pool.map(lambda rank: fresh(work, rank, count, start_at), range(count)))
 
     jsonl()
-    one, two = (max(rates) for rates in zip(*[(rate(1), rate(2)) for _ in range(2)], strict=True))
-    print(f"An endless stream on two ranks: {two / one:.2f}x one rank\n")
+    for name, work in [("An endless stream", pinned_rank), ("sentencepiece", pinned_tokenizer)]:
+        rounds = [(rate(work, 1), rate(work, 2)) for _ in range(ROUNDS)]
+        one, two = map(max, zip(*rounds, strict=True))
+        print(f"{name} on two ranks: {two / one:.2f}x one rank\n")
     loader, states = dataset(jsonl(), 32, epochs=None).loader(), {}
     for step, _ in zip(range(1, 10_001), loader, strict=False):
         if step in (100, 10_000):
