@@ -29,6 +29,7 @@ _BUILT_IN: dict[Any, str] = {text.text_preprocessor: "text", text.jsonl_preproce
 _FINGERPRINTED_BLOCKS = 32
 _PREPROCESSED_AT_ONCE = 8 << 20
 _TOKENISED_AT_ONCE = 500_000  # Each call of SentencePiece costs about 0.2 ms.
+_BYTES_PER_RECORD = 400  # Its Python objects. Many short records at once overflow the cache.
 Item = TypeVar("Item")
 
 
@@ -111,7 +112,10 @@ class Corpus:
     ) -> Iterator[list[str]]:
         """The documents of `blocks` in order, some at a time, without the empty ones."""
         if self.preprocessor is None:
-            parsed = ((block.documents(reject), block.size) for block in blocks)
+            parsed = (
+                (block.documents(reject), block.size + _BYTES_PER_RECORD * len(block.records))
+                for block in blocks
+            )
             for texts in _grouped(parsed, _TOKENISED_AT_ONCE):
                 yield list(filter(None, itertools.chain.from_iterable(texts)))
             return
