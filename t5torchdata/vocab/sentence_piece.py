@@ -72,8 +72,9 @@ class SentencePieceVocabulary(Vocabulary):
             buffers = batch(texts, 1, None, False, -1, 0.1, False, False, False)
         except (AttributeError, TypeError):  # Another sentencepiece.
             buffers = self._processor.encode(texts, return_type="numpy", num_threads=1)
-        documents = [memoryview(buffer) for buffer in buffers]
-        return Encoded(np.frombuffer(bytearray().join(documents), np.int32), count_each(documents))
+        documents = list(map(bytes, buffers))  # Cheaper than views, which the collector tracks.
+        ids = np.frombuffer(bytearray().join(documents), np.int32)
+        return Encoded(ids, count_each(documents) // ids.itemsize)
 
     def _decode_text(self, ids: list[int]) -> str:
         size = self._processor.get_piece_size()
