@@ -370,6 +370,13 @@ class TestBadInput:
         large = seqio.map_over_dataset(lambda _: {"targets": tf.constant([2**32 + 7], tf.int64)})
         self.refused("too large", tasks.task(tasks.generated(["a"]), [large], features))
 
+    def test_an_old_tfds(self):
+        def dataset_fn(split, shuffle_files, seed=None):
+            raise AttributeError("'FieldDescriptor' object has no attribute 'label'")
+
+        task = tasks.task(seqio.FunctionDataSource(dataset_fn, ["train"]))
+        self.refused("force-reinstall --no-deps tensorflow-datasets", task)
+
     def test_an_old_seqio(self, monkeypatch):
         monkeypatch.setattr(seqio.Task, "get_dataset", lambda self, sequence_length, seed: None)
         self.refused("too old.*trim_output_features.*pip install", "pairs")

@@ -149,6 +149,11 @@ def explained(task: Any, request: Request | None = None) -> Iterator[None]:
             cause = _none_feature(task, request) or cause
         elif isinstance(task, seqio.Mixture) and "NoneType" in str(error):
             cause = "a task has no rate. Give its source num_input_examples, or give it a number."
+        elif "FieldDescriptor' object has no attribute 'label'" in str(error):
+            cause = (
+                "the old tfds-nightly that seqio requires has overwritten tensorflow-datasets. Run "
+                "`pip install --force-reinstall --no-deps tensorflow-datasets`."
+            )
         elif "'seed'" in str(error) and "shuffle_files" in str(error):
             cause = (
                 "its dataset_fn has no seed argument. Make it (split, shuffle_files, seed=None), "
